@@ -100,7 +100,8 @@ func (p *limitParser) readCount() (err error) {
 func (p *limitParser) readUnit() error {
 	joined := !strings.HasPrefix(string(p.scanner), " ")
 	word := p.peekWord()
-	if p.accept(requestWords...) || word == "" || isKeyword(word) {
+	ahead := p.scanner // a copy, to look past the first word of "at once"
+	if p.accept(requestWords...) || word == "" || isKeyword(word) || ahead.accept(atOnceWords...) {
 		return nil
 	}
 	// In "1e6/s" or "2b/day" the letters were meant as part of the number.
@@ -138,9 +139,9 @@ func (p *limitParser) readPeriod() error {
 // readDuration reads "minute", "15 minutes" or "1m30s".
 func (p *limitParser) readDuration() error {
 	total := new(big.Rat)
-	for first := true; first || p.atNumber(); first = false {
-		n := big.NewRat(1, 1)
-		if p.atNumber() {
+	for last, more := time.Duration(0), true; more; {
+		n, numbered := big.NewRat(1, 1), p.atNumber()
+		if numbered {
 			text := p.take(isNumberByte)
 			if n = decimal(text); n == nil {
 				return fmt.Errorf(`%q in the period is not a number; write "90s" or "1.5m"`, text)
@@ -158,7 +159,10 @@ func (p *limitParser) readDuration() error {
 			return errors.New(`the period needs a unit of time, as in "100/s" or "100/60s"`)
 		case unit == 0:
 			return fmt.Errorf("unknown period %q; use ms, s, min, hour, day or week", word)
+		case last != 0 && unit >= last:
+			return errors.New(`the parts of a period go from large to small, as in "1m30s"`)
 		}
+		last, more = unit, numbered && p.atNumber()
 		total.Add(total, n.Mul(n, big.NewRat(int64(unit), 1)))
 	}
 	var ok bool
@@ -203,9 +207,10 @@ func (p *limitParser) readOption() error {
 		return fmt.Errorf("%q looks like a second limit; give each limit separately", rest)
 	}
 	word := p.take(isZoneByte)
-	zone := word
+	// The respelling goes first, as some file systems find a zone in any case.
+	zone := respellZone(word)
 	if checkZone(zone) != nil {
-		zone = respellZone(word)
+		zone = word
 	}
 	// A word with a slash was meant as a zone, so check explains what is wrong.
 	if word == "" || !isLetter(word[0]) || !strings.Contains(word, "/") && checkZone(zone) != nil {
