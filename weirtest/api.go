@@ -57,15 +57,15 @@ type Config struct {
 func (c Config) validate() error {
 	switch {
 	case c.MinLatency < 0:
-		return fmt.Errorf("MinLatency is %v; it must not be negative", c.MinLatency)
+		return fmt.Errorf("field MinLatency is %v; it must not be negative", c.MinLatency)
 	case c.MaxLatency != 0 && c.MaxLatency < c.MinLatency:
-		return fmt.Errorf("MaxLatency is %v; it must be zero or at least MinLatency, %v", c.MaxLatency, c.MinLatency)
+		return fmt.Errorf("field MaxLatency is %v; it must be zero or at least MinLatency, %v", c.MaxLatency, c.MinLatency)
 	case c.ClockOffset.Abs() > maxClockOffset:
-		return fmt.Errorf("ClockOffset is %v; it must be within 100 years", c.ClockOffset)
+		return fmt.Errorf("field ClockOffset is %v; it must be within 100 years", c.ClockOffset)
 	}
 	for i, r := range c.Rules {
 		if err := r.validate(); err != nil {
-			return fmt.Errorf("Rules[%d].%w", i, err)
+			return fmt.Errorf("in Rules[%d]: %w", i, err)
 		}
 	}
 	return nil
@@ -105,7 +105,7 @@ type API struct {
 // field at fault.
 func New(cfg Config) (*API, error) {
 	if err := cfg.validate(); err != nil {
-		return nil, fmt.Errorf("weirtest: Config.%w", err)
+		return nil, fmt.Errorf("weirtest: invalid Config: %w", err)
 	}
 	a := &API{
 		random: rand.New(rand.NewPCG(cfg.Seed, 0)),
@@ -133,7 +133,7 @@ func (a *API) SetLimit(rule int, limit int64) error {
 	changed := r.Rule
 	changed.Limit = limit
 	if err := changed.validate(); err != nil {
-		return fmt.Errorf("weirtest: Rules[%d].%w", rule, err)
+		return fmt.Errorf("weirtest: in Rules[%d]: %w", rule, err)
 	}
 	a.advanceLocked(time.Now()) // the time so far passed at the old rate
 	r.setLimit(limit)

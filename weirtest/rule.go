@@ -63,21 +63,21 @@ type Rule struct {
 func (r Rule) validate() error {
 	switch {
 	case r.Limit < 1 || r.Limit > maxCalls:
-		return fmt.Errorf("Limit is %d; it must be from 1 to 1e12", r.Limit)
+		return fmt.Errorf("field Limit is %d; it must be from 1 to 1e12", r.Limit)
 	case r.Window < 0 || r.Window > maxWindow:
-		return fmt.Errorf("Window is %v; it must be from 0 to 366 days", r.Window)
+		return fmt.Errorf("field Window is %v; it must be from 0 to 366 days", r.Window)
 	case r.Algorithm < FixedWindow || r.Algorithm > LeakyBucket:
-		return fmt.Errorf("Algorithm is %d, which is none of this package's constants", r.Algorithm)
+		return fmt.Errorf("field Algorithm is %d, which is none of this package's constants", r.Algorithm)
 	case r.Dialect < Bare || r.Dialect > IETF:
-		return fmt.Errorf("Dialect is %d, which is none of this package's constants", r.Dialect)
+		return fmt.Errorf("field Dialect is %d, which is none of this package's constants", r.Dialect)
 	case r.Burst < 0 || r.Burst > maxCalls:
-		return fmt.Errorf("Burst is %d; it must be from 0 to 1e12", r.Burst)
+		return fmt.Errorf("field Burst is %d; it must be from 0 to 1e12", r.Burst)
 	case r.Burst != 0 && r.Algorithm != TokenBucket && r.Algorithm != LeakyBucket:
-		return fmt.Errorf("Burst is %d, but only a TokenBucket or LeakyBucket has one", r.Burst)
+		return fmt.Errorf("field Burst is %d, but only a TokenBucket or LeakyBucket has one", r.Burst)
 	case r.Phase != 0 && r.Algorithm != FixedWindow && r.Algorithm != SlidingCounter:
-		return fmt.Errorf("Phase is %v, but only a FixedWindow or SlidingCounter has one", r.Phase)
+		return fmt.Errorf("field Phase is %v, but only a FixedWindow or SlidingCounter has one", r.Phase)
 	case r.Dialect == IETF && r.Window%time.Second != 0:
-		return fmt.Errorf("Window is %v, but the IETF fields can state only whole seconds", r.Window)
+		return fmt.Errorf("field Window is %v, but the IETF fields can state only whole seconds", r.Window)
 	}
 	return nil
 }
