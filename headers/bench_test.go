@@ -48,7 +48,7 @@ var typical = []struct {
 		X-Ratelimit-Reset-Requests: 9s
 		X-Ratelimit-Limit-Tokens: 40000
 		X-Ratelimit-Remaining-Tokens: 30000
-		X-Ratelimit-Reset-Tokens: 1m15s`), "", 4},
+		X-Ratelimit-Reset-Tokens: 1m15s`), "", 1},
 	{"refusal", response(429, ordinary+"Retry-After: 3"), `{"error":{"code":"rate_limited","message":"Please slow down."}}`, 0},
 }
 
@@ -70,5 +70,18 @@ func BenchmarkParse(b *testing.B) {
 				headers.Parse(c.resp, body, now)
 			}
 		})
+	}
+}
+
+// BenchmarkRange is the floor under BenchmarkParse/trio: the cost of visiting
+// each header and doing nothing with it.
+func BenchmarkRange(b *testing.B) {
+	h := typical[1].resp.Header
+	for b.Loop() {
+		for key := range h {
+			if key == "" {
+				b.Fatal("empty key")
+			}
+		}
 	}
 }

@@ -20,8 +20,12 @@ type clock struct {
 func (c *clock) sent() time.Time {
 	if !c.parsed {
 		c.parsed, c.server = true, c.now
-		first, _ := cutMember(clean(c.date))
-		if t, ok := parseTime(first); ok {
+		t, ok := parseFixedDate(c.date)
+		if !ok {
+			first, _ := cutMember(clean(c.date))
+			t, ok = parseTime(first)
+		}
+		if ok {
 			c.server = t
 		}
 	}
@@ -34,39 +38,44 @@ func (c *clock) age() time.Duration { return c.now.Sub(c.sent()) }
 // until reads a delay, an epoch time or a date, and returns how far off it is.
 // A bare number that is no epoch time counts in the given unit.
 func (c *clock) until(s string, unit time.Duration) (d time.Duration, absolute, ok bool) {
-	var t time.Time
-	if n, isNumber := parseNumber(s); isNumber {
-		if t, ok = c.epoch(n, unit); !ok {
-			return n.times(unit), false, true
-		}
-	} else if d, ok = parseSpan(s, unit); ok && !isLetter(s[0]) {
-		return d, false, true
-	} else if t, ok = parseTime(s); !ok {
-		return 0, false, false
+	if n, ok := parseNumber(s); ok {
+		d, absolute = c.untilNumber(n, unit)
+		return d, absolute, true
 	}
-	return min(max(t.Sub(c.sent()), 0), forever), true, true
+	if t, ok := parseTime(s); ok {
+		return between(c.sent(), t), true, true
+	}
+	if s == "" || isLetter(s[0]) {
+		return 0, false, false // "day" is a window, not a delay
+	}
+	d, ok = parseSpan(s, unit)
+	return d, false, ok
 }
 
-// epoch reads n as Unix time, in seconds or a finer unit, if that puts it
-// within a year of either clock. A fixed threshold would fail on test clocks,
-// which start before the billionth second.
-func (c *clock) epoch(n number, unit time.Duration) (time.Time, bool) {
-	const earliest = 1e8 // as a delay, three years; as a time, 1973
+// untilNumber reads n as Unix time, in seconds or a finer unit, if that puts
+// it within a year of either clock, and otherwise as a delay. A fixed threshold
+// would fail on test clocks, which start before the billionth second.
+func (c *clock) untilNumber(n number, unit time.Duration) (d time.Duration, absolute bool) {
+	const (
+		earliest = 1e8 // as a delay, three years; as a time, 1973
+		reach    = int64(year / time.Second)
+	)
 	if n.negative || n.whole < earliest {
-		return time.Time{}, false
+		return n.times(unit), false
 	}
-	near := func(seconds int64, t time.Time) bool {
-		const span = int64(year / time.Second)
-		return t.Unix()-span <= seconds && seconds <= t.Unix()+span
-	}
-	for u := min(unit, time.Second); u > 0; u /= 1000 {
-		perSecond := int64(time.Second / u)
-		if seconds := n.whole / perSecond; near(seconds, c.now) || near(seconds, c.sent()) {
-			return time.Unix(seconds, n.whole%perSecond*int64(u)+n.billionths/perSecond), true
+	for _, from := range [...]time.Time{c.sent(), c.now} {
+		for u := min(unit, time.Second); u > 0; u /= 1000 {
+			perSecond := int64(time.Second / u)
+			seconds := n.whole / perSecond
+			if max(from.Unix()-reach, earliest) <= seconds && seconds <= from.Unix()+reach {
+				return between(from, time.Unix(seconds, n.whole%perSecond*int64(u)+n.billionths/perSecond)), true
+			}
 		}
 	}
-	return time.Time{}, false
+	return n.times(unit), false
 }
+
+func between(from, to time.Time) time.Duration { return min(max(to.Sub(from), 0), forever) }
 
 // Layouts without a zone are read as UTC.
 var timeLayouts = []string{
@@ -104,7 +113,7 @@ func parseTime(s string) (time.Time, bool) {
 // parseFixedDate is a short cut for "Mon, 02 Jan 2006 15:04:05 GMT", the form
 // of nearly every Date header. It takes a fraction of time.Parse's time.
 func parseFixedDate(s string) (time.Time, bool) {
-	if len(s) != len(http.TimeFormat) || s[3:5] != ", " || s[25:] != " GMT" {
+	if len(s) != len(http.TimeFormat) || !isWeekday(s[:3]) || s[3:5] != ", " || s[25:] != " GMT" {
 		return time.Time{}, false
 	}
 	month := strings.Index(" Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec ", s[7:12])

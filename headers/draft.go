@@ -25,6 +25,12 @@ type draft struct {
 	convincing bool // see name.convincing
 }
 
+// begin gives d what a header's name says about it.
+func (d *draft) begin(n *name) {
+	d.family, d.name, d.unit, d.window = n.family, n.scope, n.fullUnit(), n.window
+	d.convincing = n.convincing()
+}
+
 func (d *draft) spent() bool { return d.has&roleRemaining != 0 && d.remaining == 0 }
 
 // set records value in the given role. A bare time counts in units of scale.
@@ -86,7 +92,10 @@ func (d *draft) absorb(o *draft) {
 		d.name, d.labeled = o.name, true
 	}
 	d.used, d.refill = cmp.Or(d.used, o.used), cmp.Or(d.refill, o.refill)
-	d.unit, d.window = cmp.Or(d.unit, o.unit), cmp.Or(d.window, o.window)
+	d.window = cmp.Or(d.window, o.window)
+	if d.unit == "" {
+		d.unit = o.unit
+	}
 	d.has |= o.has
 	d.seen |= o.seen
 	d.policy = d.policy && o.policy

@@ -49,24 +49,26 @@ func (l *ledger) push(d *draft) {
 
 // settle leaves one complete draft for each budget, once all pieces are in.
 func (l *ledger) settle() {
-	for i := range l.n {
-		l.drafts[i].complete()
+	for i := l.n - 1; i >= 0; i-- {
+		if l.drafts[i].complete(); !l.drafts[i].credible() {
+			l.remove(i)
+		}
 	}
-	l.drop(func(d draft) bool { return !d.credible() })
 	l.merge()
-	l.drop(func(d draft) bool { return d.has&(anyCount|anyReset) == 0 }) // a window of nothing
-
-	// With a refill rate, Limit is a burst size and the window isn't its own.
-	for i := range l.n {
-		if d := &l.drafts[i]; d.refill > 0 && d.window > 0 {
+	for i := l.n - 1; i >= 0; i-- {
+		switch d := &l.drafts[i]; {
+		case d.has&(anyCount|anyReset) == 0:
+			l.remove(i) // a window that found no budget
+		case d.refill > 0 && d.window > 0:
+			// Limit is a burst size, and the window belongs to the refill rate.
 			l.push(&draft{name: d.name, unit: d.unit, limit: d.refill, window: d.window, has: roleLimit})
 			d.window = 0
 		}
 	}
 }
 
-func (l *ledger) drop(unwanted func(draft) bool) {
-	l.n = len(slices.DeleteFunc(l.drafts[:l.n], unwanted))
+func (l *ledger) remove(i int) {
+	l.n = len(slices.Delete(l.drafts[:l.n], i, i+1))
 }
 
 // merge joins the drafts of different families that describe one budget.
@@ -75,7 +77,7 @@ func (l *ledger) merge() {
 		for j := i + 1; j < l.n; j++ {
 			if a, b := &l.drafts[i], &l.drafts[j]; a.repeats(b) || a.complements(b) {
 				a.absorb(b)
-				l.n = len(slices.Delete(l.drafts[:l.n], j, j+1))
+				l.remove(j)
 				j--
 			}
 		}

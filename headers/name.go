@@ -235,10 +235,12 @@ func (n *name) timeScale() time.Duration {
 // fullUnit spells the unit as Budget does, or is empty for plain requests.
 func (n *name) fullUnit() string {
 	switch {
-	case n.flavor == "concurrent" || n.flavor == "concurrency":
-		return "concurrent-requests"
 	case n.unit == "order":
 		return "orders"
+	case n.flavor == "":
+		return n.unit
+	case n.flavor == "concurrent" || n.flavor == "concurrency":
+		return "concurrent-requests"
 	}
 	return hyphenate(n.flavor, n.unit)
 }

@@ -30,15 +30,21 @@ func Parse(resp *http.Response, bodyPrefix []byte, now time.Time) Report {
 	if s.n == 0 && resp.StatusCode < 400 {
 		return Report{}
 	}
+	return s.report(resp.StatusCode, bodyPrefix, now)
+}
 
-	r := reply{clock: clock{now: now, date: s.date}}
+// report is apart from Parse so that replies with nothing to say don't pay for
+// its large stack frame.
+func (s *selection) report(status int, bodyPrefix []byte, now time.Time) Report {
+	var r reply
+	r.clock = clock{now: now, date: s.date}
 	for _, f := range s.fields[:s.n] {
 		r.read(f)
 	}
 	r.ledger.settle()
 
-	body := readBody(resp.StatusCode, bodyPrefix, &r.clock)
-	rep := r.judge(resp.StatusCode, body)
+	body := readBody(status, bodyPrefix, &r.clock)
+	rep := r.judge(status, body)
 	if s.cached || r.replayed(rep.Throttled) {
 		if !rep.Throttled && !rep.NotApplied {
 			return Report{}
@@ -46,7 +52,7 @@ func Parse(resp *http.Response, bodyPrefix []byte, now time.Time) Report {
 	} else {
 		rep.Budgets = r.ledger.budgets()
 	}
-	rep.RetryAfter = r.retryAfter(resp.StatusCode, rep, body)
+	rep.RetryAfter = r.retryAfter(status, rep, body)
 	return rep
 }
 

@@ -218,6 +218,7 @@ func TestWaysToStateATime(t *testing.T) {
 	check(t, 429, "Retry-After: Sat, 01 Jan 2000 00:00:09 GMT, Sat, 01 Jan 2000 00:00:05 GMT", "", "throttled unapplied wait 9s")
 	check(t, 429, "x-ms-retry-after: 3", "", "throttled unapplied wait 3s")
 	check(t, 200, "X-RateLimit-Reset-Ms: 946684800", "", "for 262h58m4.8s")
+	check(t, 429, "Date: Thu, 01 Jan 1970 00:00:00 GMT\nRetry-After: 946684805", "", "throttled unapplied wait 5s")
 	check(t, 200, "Date: yesterday\nX-RateLimit-Reset: 946684805", "", "for 5s")
 }
 

@@ -35,19 +35,32 @@ type selection struct {
 // scan is the only code that sees every header of every reply.
 func (s *selection) scan(h http.Header) {
 	for key, lines := range h {
-		if len(lines) == 0 || len(key) > maxNameLen {
+		if len(lines) == 0 || len(key) > maxNameLen || isEveryday(key) {
 			continue
 		}
 		lines = lines[:min(len(lines), maxMembers)]
 		switch {
 		case is(key, "date"):
 			s.date = max(s.date, lines[0]) // any choice that ignores map order will do
+		case !is(key, "age") && !stems.foundIn(key):
 		case is(key, "age") || hasSuffix(key, "cache") || hasSuffix(key, "cache-status"):
 			s.cached = s.cached || marksCacheHit(key, lines)
-		case stems.foundIn(key):
+		default:
 			s.insert(field{key, lines})
 		}
 	}
+}
+
+// isEveryday spares the commonest headers the search for stems.
+func isEveryday(key string) bool {
+	switch key {
+	case "Access-Control-Allow-Credentials", "Access-Control-Allow-Origin", "Access-Control-Expose-Headers",
+		"Cache-Control", "Connection", "Content-Encoding", "Content-Length", "Content-Security-Policy",
+		"Content-Type", "Last-Modified", "Referrer-Policy", "Server", "Set-Cookie",
+		"Strict-Transport-Security", "X-Content-Type-Options", "X-Frame-Options", "X-Request-Id":
+		return true
+	}
+	return false
 }
 
 // insert keeps the first maxFields fields in sorted order.
@@ -67,8 +80,8 @@ func (s *selection) insert(f field) {
 // sets them apart.
 func compareKeys(a, b string) int {
 	for i := range min(len(a), len(b)) {
-		if x, y := lower(a[i]), lower(b[i]); x != y {
-			return cmp.Compare(x, y)
+		if a[i] != b[i] && lower(a[i]) != lower(b[i]) {
+			return cmp.Compare(lower(a[i]), lower(b[i]))
 		}
 	}
 	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
@@ -94,9 +107,9 @@ func marksCacheHit(key string, lines []string) bool {
 	return false
 }
 
-// Every header that we read, other than Date and the cache marks, has one of
-// these in its name.
-var stems = newStemSet("limit", "retry", "quota", "remain", "left", "used", "usage", "count", "reset", "throttl")
+// Every header that we read, other than Date and Age, has one of these in its
+// name.
+var stems = newStemSet("limit", "retry", "quota", "remain", "left", "used", "usage", "count", "reset", "throttl", "cache")
 
 // A stemSet searches for several words at once, in any case, with one table
 // lookup per byte (the shift-and algorithm). Each letter of each word has a

@@ -18,7 +18,7 @@ func lower(c byte) byte {
 }
 
 // is reports whether s is the ASCII text want, in any case.
-func is(s, want string) bool { return len(s) == len(want) && strings.EqualFold(s, want) }
+func is(s, want string) bool { return len(s) == len(want) && (s == want || strings.EqualFold(s, want)) }
 
 // hasSuffix is like is, for the end of s. The suffix is in lower case.
 func hasSuffix(s, suffix string) bool {

@@ -7,18 +7,60 @@ import (
 
 // read takes in one header.
 func (r *reply) read(f field) {
-	key := f.key
-	if d := findDialect(key); d != nil {
-		r.isolated = r.isolated || d.isolates(f.lines)
-		key = d.readAs
-	}
-	var n name
-	if n.parse(key); n.ignored() {
-		return
+	n := frequentNames[f.key]
+	if n == nil {
+		key := f.key
+		if d := findDialect(key); d != nil {
+			r.isolated = r.isolated || d.isolates(f.lines)
+			key = d.readAs
+		}
+		n = new(name)
+		if n.parse(key); n.ignored() {
+			return
+		}
 	}
 	for _, line := range f.lines {
-		r.readLine(&n, clean(line))
+		if !r.readNumber(n, line) {
+			r.readLine(n, clean(line))
+		}
 	}
+}
+
+// frequentNames holds the commonest names, parsed once and never changed. None
+// may be a dialect.
+var frequentNames = func() map[string]*name {
+	keys := []string{"Ratelimit", "Ratelimit-Policy", "Retry-After"}
+	for _, prefix := range []string{"X-Ratelimit-", "X-Rate-Limit-", "Ratelimit-"} {
+		for _, part := range []string{"Limit", "Remaining", "Reset", "Used", "Resource"} {
+			keys = append(keys, prefix+part, prefix+part+"-Requests", prefix+part+"-Tokens")
+		}
+	}
+	names := make(map[string]*name, len(keys))
+	for _, key := range keys {
+		names[key] = new(name)
+		names[key].parse(key)
+	}
+	return names
+}()
+
+// readNumber is a short cut past readLine for the usual value, a lone number.
+func (r *reply) readNumber(n *name, line string) bool {
+	if n.role&(anyCount|anyReset) == 0 || len(line) > maxValueLen {
+		return false
+	}
+	value, ok := parseNumber(line)
+	if !ok {
+		return false
+	}
+	var d draft
+	if d.begin(n); n.role&anyCount != 0 {
+		d.setCount(n.role, value)
+	} else {
+		d.reset, d.absolute = r.clock.untilNumber(value, n.timeScale())
+		d.has, d.seen = n.role, n.role
+	}
+	r.ledger.add(&d)
+	return true
 }
 
 // readLine reads a comma-separated list. It is more lenient than a parser of
@@ -61,13 +103,8 @@ func (r *reply) readWait(n *name, value string) {
 
 // readPlain reads a value whose meaning comes from its name.
 func (r *reply) readPlain(n *name, value, params string) draft {
-	d := draft{
-		family:     n.family,
-		name:       n.scope,
-		unit:       n.fullUnit(),
-		window:     n.window,
-		convincing: n.convincing(),
-	}
+	var d draft
+	d.begin(n)
 	role := n.role
 	if role == 0 || role == rolePolicy {
 		role = roleLimit
