@@ -103,10 +103,10 @@ func PerHour(n int64) Limit { return Limit{Count: n, Period: time.Hour} }
 // PerDay returns an allowance of n requests in 24 hours, counted but not spaced.
 func PerDay(n int64) Limit { return Limit{Count: n, Period: oneDay} }
 
-// resolved returns l with its defaults spelled out: Algorithm is never Auto, a
+// Resolved returns l with its defaults spelled out: Algorithm is never Auto, a
 // token bucket has a Burst, Unit is lower-case and empty for requests, and Zone
 // is empty for UTC. Limits that mean the same resolve to the same value.
-func (l Limit) resolved() Limit {
+func (l Limit) Resolved() Limit {
 	if l.Algorithm == Auto {
 		l.Algorithm = l.implied()
 	}
@@ -139,11 +139,11 @@ func (l Limit) implied() Algorithm {
 	}
 }
 
-// canonical is resolved, but with Auto wherever Auto means the same, so that
+// canonical is Resolved, but with Auto wherever Auto means the same, so that
 // the result equals the literal a person would write. A fixed window keeps its
 // name, which should not come and go with its zone.
 func (l Limit) canonical() Limit {
-	l = l.resolved()
+	l = l.Resolved()
 	if l.Algorithm == l.implied() && l.Algorithm != FixedWindow {
 		l.Algorithm = Auto
 	}
@@ -160,7 +160,7 @@ func (l Limit) Validate() error {
 }
 
 func (l Limit) check() error {
-	r := l.resolved()
+	r := l.Resolved()
 	switch {
 	case r.Algorithm < Auto || r.Algorithm > Concurrent:
 		return fmt.Errorf("field Algorithm is %d, which is none of this package's constants", int(l.Algorithm))

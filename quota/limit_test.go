@@ -22,7 +22,7 @@ func TestLimitResolved(t *testing.T) {
 		{Count: 9, Period: s, Unit: "Token"}:          {Count: 9, Period: s, Algorithm: LeakyBucket, Unit: "tokens"},
 		{Count: 9, Algorithm: Concurrent}:             {Count: 9, Algorithm: Concurrent},
 	} {
-		if got := in.resolved(); got != want {
+		if got := in.Resolved(); got != want {
 			t.Errorf("%#v resolved to %#v, want %#v", in, got, want)
 		}
 	}
@@ -88,10 +88,10 @@ func TestLimitTextRoundTrip(t *testing.T) {
 	for seed := range 2000 {
 		l := limits.Example(seed)
 		got, err := Parse(l.String())
-		if err != nil || got.resolved() != l.resolved() {
+		if err != nil || got.Resolved() != l.Resolved() {
 			t.Fatalf("seed %d: %#v is %q, which reads as %#v, %v", seed, l, l, got, err)
 		}
-		if a, b := l.String(), l.resolved().String(); a != b {
+		if a, b := l.String(), l.Resolved().String(); a != b {
 			t.Fatalf("seed %d: one limit has two spellings, %q and %q", seed, a, b)
 		}
 	}

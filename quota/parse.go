@@ -248,7 +248,7 @@ func (p *limitParser) finish() error {
 		// The period as written picks the algorithm: "33.33/m" is still spaced
 		// once it has become 3333 in 100 minutes. A window cannot be stretched
 		// like that, since it would let the larger count go at once.
-		*l = l.resolved()
+		*l = l.Resolved()
 		isBucket := l.Algorithm == LeakyBucket || l.Algorithm == TokenBucket
 		if l.Algorithm == Concurrent || !isBucket && p.count.Num().Cmp(big.NewInt(1)) != 0 {
 			return fmt.Errorf("a %v limit needs a whole count; round it down", l.Algorithm)

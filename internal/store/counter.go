@@ -1,0 +1,271 @@
+package store
+
+import (
+	"math"
+	"slices"
+)
+
+// never is the earliest slot of a counter that only a release can open.
+const never = Micros(math.MaxFloat64)
+
+// logSlices bounds a sliding log's memory. Slots within one slice of the
+// period share an entry, dated by the latest, which errs toward waiting.
+const logSlices = 256
+
+// tally is the state of one counter. Its zero value is an unused counter.
+type tally struct {
+	at      Micros // the latest slot; no later grant precedes it
+	expires Micros
+
+	// Leaky and Token: the bucket is empty debt after at. The two are kept
+	// apart because an epoch time has no room for fractions of a microsecond.
+	debt   Micros
+	credit float64 // Leaky: refunded units that there was no debt to cancel with
+
+	used, prev float64 // units in this window and the last; Log: in all entries; Stated: ever
+	end        Micros  // Fixed and Sliding: when this window closes
+
+	log    []entry
+	leases []lease
+
+	plan     Plan
+	lastCost float64
+	epoch    int64
+
+	tickets []ticket
+}
+
+type entry struct {
+	at    Micros
+	units float64
+}
+
+type lease struct {
+	replica string
+	held    float64
+	expires Micros
+}
+
+func floor(m Micros) Micros { return Micros(math.Floor(float64(m))) }
+func ceil(m Micros) Micros  { return Micros(math.Ceil(float64(m))) }
+
+// interval is the time that one unit takes at the counter's rate.
+func (c *Counter) interval() Micros { return c.Period / Micros(c.Count) }
+
+// spacing is the time that one slot takes from a counter that spaces them.
+func (s *tally) spacing(c *Counter) Micros {
+	switch c.Kind {
+	case Leaky, Token:
+		return c.interval() * Micros(c.Cost)
+	case Stated:
+		if s.used+c.Cost > s.plan.Ceiling {
+			return s.plan.Gap
+		}
+		return s.plan.Interval * Micros(c.Cost)
+	default:
+		return 0
+	}
+}
+
+// earliest returns the first instant from t on at which c has room for a slot.
+// The room stays until it is taken, so the latest of several counters'
+// answers suits them all.
+func (s *tally) earliest(c *Counter, t Micros) Micros {
+	t = max(t, s.at)
+	switch c.Kind {
+	case Leaky:
+		return max(t, s.at+floor(max(s.debt, c.MinGap)))
+	case Token:
+		return max(t, s.at+floor(s.debt-Micros(c.Burst-c.Cost)*c.interval()))
+	case Fixed:
+		if t < s.end && s.used+c.Cost > c.Count {
+			return s.end
+		}
+	case Log:
+		over := s.used + c.Cost - c.Count
+		for i := 0; over > 0 && i < len(s.log); i++ {
+			over -= s.log[i].units
+			t = max(t, s.log[i].at+ceil(c.Period))
+		}
+	case Sliding:
+		return s.earliestSliding(c, t)
+	case Concurrent:
+		if s.used+c.Cost > c.Count {
+			return never
+		}
+	case Stated:
+		return max(t, s.earliestStated(c))
+	}
+	return t
+}
+
+func (s *tally) earliestSliding(c *Counter, t Micros) Micros {
+	prev, used, end := s.window(c, t)
+	if used+c.Cost > c.Count {
+		prev, used, t, end = used, 0, end, end+c.Period
+	}
+	// The last window's share is rounded down. Otherwise the last unit of
+	// each window would fall due only as it closed.
+	room := max(c.Count-used-c.Cost, 0) + 1
+	if prev < room {
+		return t
+	}
+	return max(t, floor(end-c.Period*Micros(room/prev))+1)
+}
+
+func (s *tally) earliestStated(c *Counter) Micros {
+	// A call of unknown cost still needs something to be left.
+	p, need := &s.plan, s.used+max(c.Cost, 1)
+	if p.Seq == 0 || need <= p.Free {
+		return 0
+	}
+	probe := ceil(max(p.Resume+p.Drip*Micros(max(need-p.Ceiling-1, 0)), s.at+p.Gap))
+	switch {
+	case need > p.Ceiling:
+		return probe
+	case c.Unspaced:
+		return 0
+	}
+	return min(s.at+floor(p.Interval*Micros(s.lastCost)), probe)
+}
+
+// window returns the state of a Fixed or Sliding counter as it will be at t.
+func (s *tally) window(c *Counter, t Micros) (prev, used float64, end Micros) {
+	if t < s.end {
+		return s.prev, s.used, s.end
+	}
+	if t < s.end+c.Period {
+		prev = s.used
+	}
+	end = c.Edge
+	if end <= t {
+		end += (floor((t-end)/c.Period) + 1) * c.Period
+	}
+	return prev, 0, end
+}
+
+// take debits units at t, which is no earlier than s.at.
+func (s *tally) take(c *Counter, t Micros, units float64, waited bool) {
+	switch c.Kind {
+	case Leaky:
+		// Keep to the schedule rather than to the last wake-up, unless it has
+		// been left so far behind that catching up would be a burst.
+		if s.debt -= t - s.at; s.debt < -c.Late {
+			s.debt = 0
+			if waited && s.at > 0 {
+				s.debt = -c.Late
+			}
+		}
+		prepaid := min(s.credit, units)
+		s.credit -= prepaid
+		s.debt += Micros(units-prepaid) * c.interval()
+	case Token:
+		s.debt = max(s.debt-(t-s.at), 0) + Micros(units)*c.interval()
+	case Fixed, Sliding:
+		s.prev, s.used, s.end = s.window(c, t)
+		s.used += units
+	case Log:
+		s.trim(c, t)
+		if n := len(s.log) - 1; n >= 0 && c.slice(s.log[n].at) == c.slice(t) {
+			s.log[n] = entry{t, s.log[n].units + units}
+		} else {
+			s.log = append(s.log, entry{t, units})
+		}
+		s.used += units
+	case Concurrent:
+		s.used += units
+	case Stated:
+		s.used += units
+		s.lastCost = units
+	}
+	s.at = t
+}
+
+func (c *Counter) slice(t Micros) Micros { return floor(t / (c.Period / logSlices)) }
+
+// trim drops the log's entries that have left the window by t.
+func (s *tally) trim(c *Counter, t Micros) {
+	for len(s.log) > 0 && s.log[0].at+ceil(c.Period) <= t {
+		s.used -= s.log[0].units
+		s.log = s.log[1:]
+	}
+}
+
+// adjust applies a correction. A charge counts from now. A refund goes back to
+// the window that paid, and is dropped if that has closed.
+func (s *tally) adjust(c *Counter, a Adjustment, now Micros) {
+	if a.Units >= 0 {
+		s.take(c, max(now, s.at), a.Units, false)
+		return
+	}
+	switch c.Kind {
+	case Leaky, Token:
+		owed := max(s.debt-max(now-s.at, 0), 0)
+		back := Micros(-a.Units) * c.interval()
+		s.debt -= min(back, owed)
+		if c.Kind == Leaky && back > owed {
+			s.credit = min(s.credit+float64((back-owed)/c.interval()), c.Count)
+		}
+	case Fixed, Sliding:
+		if a.At >= s.end-c.Period {
+			s.used = max(s.used+a.Units, 0)
+		} else if a.At >= s.end-2*c.Period {
+			s.prev = max(s.prev+a.Units, 0)
+		}
+	case Log:
+		if i := slices.IndexFunc(s.log, func(e entry) bool { return c.slice(e.at) == c.slice(a.At) }); i >= 0 {
+			back := min(-a.Units, s.log[i].units)
+			s.log[i].units -= back
+			s.used -= back
+		}
+	case Concurrent, Stated:
+	}
+}
+
+// level returns the units that count against the limit at now.
+func (s *tally) level(c *Counter, now Micros) float64 {
+	switch c.Kind {
+	case Leaky, Token:
+		return float64(max(s.debt-(now-s.at), 0) / c.interval())
+	case Fixed:
+		_, used, _ := s.window(c, now)
+		return used
+	case Sliding:
+		prev, used, end := s.window(c, now)
+		return used + math.Floor(prev*float64(min((end-now)/c.Period, 1)))
+	case Log:
+		s.trim(c, now)
+	case Concurrent, Stated:
+	}
+	return s.used
+}
+
+// idleAt returns when the counter will be as good as unused.
+func (s *tally) idleAt(c *Counter, now Micros) Micros {
+	switch c.Kind {
+	case Leaky, Token:
+		return s.at + max(s.debt, 0) + Second
+	case Fixed:
+		return s.end
+	case Sliding:
+		return s.end + c.Period
+	case Log:
+		return s.at + ceil(c.Period)
+	case Concurrent:
+		return now + Lease
+	default:
+		return max(now, s.plan.Resume) + Memory
+	}
+}
+
+// relet drops the leases that have run out and records what replica holds.
+func (s *tally) relet(replica string, held float64, now Micros) {
+	s.leases = slices.DeleteFunc(s.leases, func(l lease) bool { return l.replica == replica || l.expires <= now })
+	if held > 0 {
+		s.leases = append(s.leases, lease{replica, held, now + Lease})
+	}
+	s.used = 0
+	for _, l := range s.leases {
+		s.used += l.held
+	}
+}

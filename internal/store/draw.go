@@ -1,0 +1,111 @@
+package store
+
+// atOnce is how far off a slot may be and still count as immediate.
+const atOnce = Millisecond
+
+// draw grants what it can of x.Want and x.Spare.
+func (t *Table) draw(x *Exchange) {
+	start := x.Now + x.Lead
+	due, bound, reach := t.next(x, start)
+	if x.Horizon == 0 && due > reach {
+		x.Bound, x.Due, x.Back = bound, due, due
+		if due == never {
+			x.Due = x.Now
+		}
+		return
+	}
+	k := ticket{replica: x.Replica, rank: x.Rank, since: x.Now}
+	if x.Horizon > 0 && t.mustQueue(x, k, due, bound, reach) {
+		return
+	}
+
+	for {
+		for i, s := range t.tallies {
+			s.take(&x.Counters[i], due, x.Counters[i].Cost, x.Waited)
+		}
+		x.Slots = append(x.Slots, due)
+		x.Back = due
+		if bound != Unbound {
+			x.Bound = bound
+		}
+		n := len(x.Slots)
+		if n == x.Want+x.Spare {
+			return
+		}
+		last := due
+		if due, bound, reach = t.next(x, last); n >= x.Want {
+			reach = min(reach, start+atOnce)
+		}
+		if due > reach || due > x.Slots[0]+x.Span {
+			break
+		}
+	}
+	if x.Horizon > 0 && len(x.Slots) < x.Want && due != never && bound != Unbound {
+		k.back, k.due, k.step, k.standing = x.Back, due, t.step(x, bound), true
+		t.tallies[bound].enter(k)
+	}
+}
+
+// next returns the earliest slot from the given instant on that suits every
+// counter, the counter that sets it, and the latest slot that may be booked now.
+func (t *Table) next(x *Exchange, from Micros) (due Micros, bound int, reach Micros) {
+	due, bound, reach = from, Unbound, x.Now+x.Lead+x.Horizon
+	var wide Micros
+	for i, s := range t.tallies {
+		e := s.earliest(&x.Counters[i], from)
+		if e > due {
+			due, bound = e, i
+		}
+		if x.Counters[i].Wide {
+			wide = max(wide, e)
+		}
+	}
+	if wide > 0 && wide < due {
+		reach = min(reach, wide+atOnce)
+	}
+	return due, bound, reach
+}
+
+// mustQueue reports whether the slot at due is out of reach or another
+// replica's. If so, it files a ticket and says in x when to come back.
+func (t *Table) mustQueue(x *Exchange, k ticket, due Micros, bound int, reach Micros) bool {
+	for _, s := range t.tallies {
+		k.since = min(k.since, s.withdraw(x.Replica, x.Now))
+	}
+	k.due, k.back = due, x.Now+pause
+	if due == never {
+		// A notice usually comes first. This is for a lost one, or a lapsed lease.
+		k.due, k.back = x.Now, x.Now+x.Horizon
+	}
+	refused := due > reach
+	for i, s := range t.tallies {
+		if len(s.tickets) == 0 {
+			continue
+		}
+		k.step = t.step(x, i)
+		behind, passed := s.yield(&k, x.Now)
+		x.Passed = x.Passed || passed
+		if behind && !refused {
+			refused, bound = true, i
+		}
+	}
+	if !refused {
+		return false
+	}
+	// Come back halfway into reach: early enough to be on time, late enough
+	// to be served.
+	k.back = ceil(max(k.back, k.due-x.Lead-(reach-x.Now-x.Lead)/2))
+	k.step = t.step(x, bound)
+	t.tallies[bound].enter(k)
+	x.Bound, x.Due, x.Back = bound, k.due, k.back
+	return true
+}
+
+// step returns how much of counter i's timeline one batch for x takes.
+func (t *Table) step(x *Exchange, i int) Micros {
+	each := t.tallies[i].spacing(&x.Counters[i])
+	if each == 0 {
+		return 0
+	}
+	return ceil(each * min(Micros(x.Want), floor(x.Span/each)+1))
+}

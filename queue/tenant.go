@@ -1,0 +1,102 @@
+package queue
+
+import "container/heap"
+
+// A tenant exists while it has items of one class waiting.
+type tenant[T any] struct {
+	name   string
+	index  int    // in tenants.bySize
+	served uint64 // the queue's tick at its last turn, or at its arrival
+	items  ring[Item[T]]
+
+	// Most tenants wait in one lane, and need no map.
+	first flow[T]
+	more  map[*Lane[T]]*flow[T]
+}
+
+func (t *tenant[T]) flowIn(l *Lane[T]) *flow[T] {
+	if t.first.lane == l {
+		return &t.first
+	}
+	return t.more[l]
+}
+
+func (t *tenant[T]) open(l *Lane[T]) *flow[T] {
+	f := &t.first
+	if f.lane != nil {
+		if t.more == nil {
+			t.more = make(map[*Lane[T]]*flow[T])
+		}
+		f = new(flow[T])
+		t.more[l] = f
+	}
+	f.lane, f.tenant = l, t
+	return f
+}
+
+func (t *tenant[T]) close(f *flow[T]) {
+	delete(t.more, f.lane)
+	f.lane = nil
+}
+
+// tenants indexes one class's tenants by name, and as a heap with the largest
+// first.
+type tenants[T any] struct {
+	byName map[string]*tenant[T]
+	bySize []*tenant[T]
+}
+
+// smallIndex is the most tenants for which an empty index is kept. A larger
+// one is dropped, since neither a map nor a slice shrinks.
+const smallIndex = 64
+
+func (ts *tenants[T]) join(name string, tick uint64) *tenant[T] {
+	t := ts.byName[name]
+	if t == nil {
+		if ts.byName == nil {
+			ts.byName = make(map[string]*tenant[T])
+		}
+		t = &tenant[T]{name: name, served: tick, index: len(ts.bySize)}
+		ts.byName[name] = t
+		ts.bySize = append(ts.bySize, t)
+	}
+	return t
+}
+
+// shrunk restores the index after t has lost an item.
+func (ts *tenants[T]) shrunk(t *tenant[T]) {
+	if t.items.len > 0 {
+		heap.Fix(ts, t.index)
+		return
+	}
+	heap.Remove(ts, t.index)
+	delete(ts.byName, t.name)
+	if len(ts.bySize) == 0 && cap(ts.bySize) > smallIndex {
+		*ts = tenants[T]{}
+	}
+}
+
+func (ts *tenants[T]) size(name string) int {
+	if t := ts.byName[name]; t != nil {
+		return t.items.len
+	}
+	return 0
+}
+
+func (ts *tenants[T]) Len() int           { return len(ts.bySize) }
+func (ts *tenants[T]) Less(i, j int) bool { return ts.bySize[i].items.len > ts.bySize[j].items.len }
+func (ts *tenants[T]) Push(t any)         { ts.bySize = append(ts.bySize, t.(*tenant[T])) }
+
+func (ts *tenants[T]) Swap(i, j int) {
+	s := ts.bySize
+	s[i], s[j] = s[j], s[i]
+	s[i].index, s[j].index = i, j
+}
+
+func (ts *tenants[T]) Pop() any {
+	last := len(ts.bySize) - 1
+	t := ts.bySize[last]
+	ts.bySize[last] = nil
+	ts.bySize = ts.bySize[:last]
+	return t
+}
