@@ -23,6 +23,7 @@ type Event struct {
 	Partition string // a digest; "" for the whole key or its only partition
 	For       time.Duration
 	Pace      float64
+	Err       error // StoreDown: why
 }
 
 // Circuit is a breaker's state.

@@ -1,0 +1,288 @@
+package policy
+
+import (
+	"math"
+
+	"github.com/weir/weir/internal/store"
+)
+
+// A Reading is what one reply says about one budget.
+type Reading struct {
+	At, Now Micros  // when the call left, and when its reply came
+	Seq     float64 // the call's place among the partition's
+	Mark    float64 // units drawn on the budget, up to and including this call
+	Cost    float64
+
+	Limit, Remaining float64
+	HasRemaining     bool
+	Reset, Window    Micros
+
+	Spent bool   // the call was refused for want of this budget,
+	Wait  Micros // and told to wait this long
+
+	Reserve float64 // the share to leave to others
+	MaxWait Micros  // the longest that a reading may stop calls
+}
+
+// Budget follows a quota that the server states, and plans how to spend it.
+//
+// Headers do not say how the server counts, so Budget starts by assuming a
+// fixed window, where nothing returns before the reset. A window that ends
+// without a refill shows that the budget is Rolling instead.
+type Budget struct {
+	Limit   float64 `json:"limit"`
+	Ceiling float64 `json:"ceiling"` // the Mark at which it will be spent
+	End     Micros  `json:"end"`     // the reset is no later than this
+	Span    Micros  `json:"span"`    // the window, stated or seen
+	// Credit is how much may go at wire speed: up to half of what is left,
+	// regained by sending slower than planned.
+	Credit float64 `json:"credit"`
+
+	// The latest reading.
+	At   Micros  `json:"at"`
+	Now  Micros  `json:"now"`
+	Mark float64 `json:"mark"`
+
+	// The window's first reading, against which other consumers show.
+	Opened Micros  `json:"opened"`
+	First  float64 `json:"first"`
+	Own    float64 `json:"own"`             // our Mark when the window began
+	Others float64 `json:"others,omitzero"` // units a second that they take
+
+	Timed   bool `json:"timed,omitzero"`   // the server states resets
+	Rolling bool `json:"rolling,omitzero"` // a bucket, a sliding log or a sliding counter
+	Drips   bool `json:"drips,omitzero"`   // and it refills before its reset
+	Firm    bool `json:"firm,omitzero"`    // a call that counted on that was refused
+}
+
+const (
+	// unlimited is a Mark that is never reached.
+	unlimited = 1e15
+	// farOff is the reset beyond which a budget is counted but not spread.
+	farOff = 65 * store.Minute
+	// refilled is the share of its limit that a new fixed window shows at least.
+	refilled = 2.0 / 3
+)
+
+// Read takes in a reading, and reports whether it changed the plan.
+func (b *Budget) Read(plan *store.Plan, r *Reading) bool {
+	switch {
+	case !r.HasRemaining:
+		return b.readPolicy(plan, r)
+	case r.Seq <= plan.Seq:
+		return b.readLate(plan, r)
+	}
+	if r.Spent && b.Drips && r.Mark > b.Ceiling {
+		b.Firm, b.Drips = true, false
+	}
+	reset, slop := b.reset(r)
+	b.follow(r, reset, slop, plan.Seq == 0 || b.End == 0)
+	b.plan(plan, r, reset)
+	return true
+}
+
+// reset returns an upper bound on the time to the reset, and by how much it
+// may be too long. A whole second may be rounded up twice: once by the server,
+// and once by measuring against its Date.
+func (b *Budget) reset(r *Reading) (reset, slop Micros) {
+	b.Timed = b.Timed || r.Reset > 0
+	switch {
+	case r.Reset > 0 && wholeSeconds(r.Reset):
+		return r.Reset, 2 * store.Second
+	case r.Reset > 0:
+		return r.Reset, store.Second
+	case r.Window > 0 && !b.Timed:
+		return r.Window, r.Window
+	}
+	// With no time stated, spending what is left over a second settles at the
+	// rate at which it refills.
+	return store.Second, store.Second
+}
+
+func wholeSeconds(d Micros) bool { return int64(d)%int64(store.Second) == 0 }
+
+// follow updates what is known of the window.
+func (b *Budget) follow(r *Reading, reset, slop Micros, first bool) {
+	if b.Limit = max(b.Limit, r.Remaining); r.Limit >= r.Remaining {
+		b.Limit = max(r.Limit, 1)
+	}
+	end, ceiling := r.Now+reset, r.Mark+r.Remaining
+	full := r.Remaining+r.Cost >= refilled*b.Limit
+	jumped := r.Now >= b.End-slop && ceiling > b.Ceiling+max(b.Limit/4, 1) && !b.Rolling
+
+	switch {
+	case first || r.At >= b.End || r.At+reset-slop > b.End || jumped:
+		if first || full {
+			b.Span = 0
+		}
+		b.Rolling = !first && !full
+		b.Drips = b.Rolling && !b.Firm && reset > b.Span/2
+		b.Own = r.Mark - min(max(b.Limit-r.Remaining, r.Cost), r.Mark-b.Mark)
+		if first {
+			b.Own, b.Credit, b.At, b.Mark = r.Mark-r.Cost, unlimited, r.At, r.Mark
+		}
+		b.End, b.Opened, b.First = end, r.At, ceiling
+	case b.Rolling:
+		b.End = end
+		if full {
+			b.Rolling, b.Drips, b.Opened, b.First = false, false, r.At, ceiling
+		}
+	default:
+		b.End = min(b.End, end)
+		if r.At-b.Opened >= b.Span/8 {
+			b.Others = perSecond(max(b.First-ceiling, 0), r.At-b.Opened)
+		}
+		// Calls overtake each other, so one that overlapped the last may show
+		// more than is left. Believe a drop at once and a rise slowly.
+		if ceiling > b.Ceiling && r.At < b.Now {
+			ceiling = b.Ceiling + min((ceiling-b.Ceiling)/8, r.Mark-b.Mark)
+		}
+	}
+	if b.Span = max(b.Span, reset); r.Window > 0 {
+		b.Span = r.Window
+	}
+	b.Ceiling = ceiling
+}
+
+func (b *Budget) plan(p *store.Plan, r *Reading, reset Micros) {
+	latency := r.Now - r.At
+	unit := b.Span / Micros(b.Limit)
+	next := store.Plan{Seq: r.Seq, Resume: b.End, Gap: max(min(unit, store.Second), 3*latency/2, 20*store.Millisecond)}
+
+	var left float64
+	if b.Rolling {
+		left = b.Ceiling - r.Mark - r.Reserve*b.Limit
+		next.Interval = b.rollingInterval(r, left, reset)
+	} else {
+		left = min(b.Ceiling, b.Own+(1-r.Reserve)*b.Limit) - r.Mark
+		left, next.Interval = b.spread(r, left)
+	}
+	if b.Drips {
+		// Count on half of the refill, to be safe.
+		next.Drip = 2 * unit / Micros(1-r.Reserve)
+		next.Resume = min(b.End, r.Now+next.Drip*Micros(1-min(left, 0)))
+	}
+	left = max(left, 0)
+	if r.Spent {
+		left, next.Resume = 0, r.Now+r.Wait
+	}
+	next.Resume = min(next.Resume, r.Now+r.MaxWait)
+	next.Ceiling = r.Mark + left
+
+	b.earn(r, p.Interval, left/2)
+	if next.Free = r.Mark + max(b.Credit, 0); reset > farOff {
+		next.Free = next.Ceiling
+	}
+	*p = next
+}
+
+// earn moves the credit on to r, for calls that were planned interval apart.
+func (b *Budget) earn(r *Reading, interval Micros, most float64) {
+	earned := float64(max(r.At-b.At, 0)/max(interval, 1e-3)) - (r.Mark - b.Mark)
+	b.Credit = max(min(b.Credit+earned, most), -1)
+	b.At, b.Now, b.Mark = r.At, r.Now, r.Mark
+}
+
+// spread plans a fixed window: it returns how much of left to spend, and how
+// far apart.
+func (b *Budget) spread(r *Reading, left float64) (float64, Micros) {
+	latency, time := r.Now-r.At, max(b.End-r.At, 0)
+	aim, scouts := time, 0.0
+	if r.Reset > 0 && wholeSeconds(r.Reset) {
+		// The window may close a second before End, so be done by then. A few
+		// calls stay back to find out when, since some servers start the next
+		// window only at the next call.
+		aim, scouts = max(time-store.Second-latency, time/8), b.scouts()
+	}
+	ours := max(left-b.Others*float64(aim/store.Second), left/2)
+	interval := time / Micros(max(ours, 0)+1)
+	if ours > scouts {
+		interval = aim / Micros(ours-scouts+1)
+	}
+	if b.Others > 0 {
+		// They will have taken more by the time that the next call arrives.
+		left -= 1 + math.Floor(b.Others*float64((interval+latency)/store.Second))
+	}
+	return left, interval
+}
+
+// scouts balances the calls that may go unspent against the delay in finding
+// the next window, which matters only when windows are short.
+func (b *Budget) scouts() float64 {
+	affordable := b.Limit / 150
+	if b.Span < 9*store.Second {
+		affordable = b.Limit / 10
+	}
+	return math.Floor(min(math.Sqrt(perSecond(b.Limit, b.Span)), affordable))
+}
+
+// rollingInterval plans a budget that comes back bit by bit. Its even rate
+// leaves a unit and a round trip in hand, so that a reply never says "spent".
+func (b *Budget) rollingInterval(r *Reading, left float64, reset Micros) Micros {
+	even := (b.Span + min(2*(r.Now-r.At), b.Span/50)) / Micros(max((b.Limit-r.Cost)*(1-r.Reserve), 0.5))
+	spread := reset / Micros(max(left, 0)+1)
+	switch {
+	case b.Drips:
+		return min(even, spread)
+	case reset > 2*store.Second+2*even:
+		return max(even, spread)
+	}
+	return even
+}
+
+// readLate takes in a reply that a later call's has overtaken. It can only
+// lower what is left, and only of a window that cannot have ended.
+func (b *Budget) readLate(p *store.Plan, r *Reading) bool {
+	reset, slop := b.reset(r)
+	ceiling := r.Mark + r.Remaining
+	if b.Rolling || r.Now >= b.End-slop || r.Now+reset < b.End-slop {
+		ceiling = unlimited
+	}
+	b.Ceiling = min(b.Ceiling, ceiling)
+	if r.Spent && r.Wait > 0 {
+		resume := r.Now + min(r.Wait, r.MaxWait)
+		if ceiling = min(ceiling, r.Mark); resume > p.Resume || p.Ceiling > b.Mark {
+			p.Resume, ceiling = resume, min(ceiling, p.Ceiling-1)
+		}
+	}
+	if ceiling >= p.Ceiling {
+		return false
+	}
+	p.Ceiling, p.Free = ceiling, min(p.Free, ceiling)
+	return true
+}
+
+// readPolicy takes in a rate with no count. It only spaces calls, and yields
+// to a count that is still in date.
+func (b *Budget) readPolicy(p *store.Plan, r *Reading) bool {
+	if r.Seq <= p.Seq || r.Now < b.End {
+		return false
+	}
+	if p.Seq == 0 {
+		b.Credit, b.At, b.Mark = unlimited, r.At, r.Mark
+	}
+	b.Limit, b.Span, b.End = r.Limit, r.Window, 0
+	share := r.Limit * (1 - r.Reserve)
+	b.earn(r, p.Interval, share/2)
+	interval := r.Window / Micros(share)
+	*p = store.Plan{Seq: r.Seq, Free: r.Mark + max(b.Credit, 0), Ceiling: unlimited, Interval: interval, Gap: min(interval, r.MaxWait)}
+	return true
+}
+
+// Retire stops following a budget that the server has ceased to state: call
+// seq left at the given time, and its reply did not mention it.
+func (b *Budget) Retire(p *store.Plan, at Micros, seq float64) bool {
+	if seq <= p.Seq || p.Free == unlimited || at < min(b.End, p.Resume) || b.End == 0 && at < b.At+b.Span {
+		return false
+	}
+	*b, *p = Budget{Mark: b.Mark}, store.Plan{Seq: seq, Free: unlimited, Ceiling: unlimited}
+	return true
+}
+
+// Left returns what is thought to remain once used units have been drawn.
+func (b *Budget) Left(used float64) float64 {
+	if b.End == 0 {
+		return b.Limit
+	}
+	return max(b.Ceiling-used, 0)
+}

@@ -1,0 +1,176 @@
+package policy
+
+import (
+	"math"
+
+	"github.com/weir/weir/internal/store"
+)
+
+// Pace is a rate learned from refusals alone.
+//
+// A server that refuses twice, with calls waiting all the while, has given all
+// that it allows in between: accepted calls over elapsed time is its rate. The
+// pace starts just under that and rises ever faster until the next refusal.
+// Each such cycle costs a refusal or two, so cycles start short, while the
+// measure is rough, and lengthen until that cost is well under 1%.
+type Pace struct {
+	Rate     float64 `json:"rate"`     // calls a second that the cycle starts from; 0: no pace
+	Measured float64 `json:"measured"` // the best measure so far; Rate may be bolder
+
+	// The measure runs from the end of the last refusal's stated wait.
+	From     Micros  `json:"from"`
+	Accepted float64 `json:"accepted"`
+
+	// The cycle runs from when sending resumed, and is planned to last for
+	// both Calls and Time.
+	Start Micros  `json:"start"`
+	Seq   float64 `json:"seq"`
+	Calls float64 `json:"calls"`
+	Time  Micros  `json:"time"`
+}
+
+// A Refusal is the first of its round.
+type Refusal struct {
+	At, Now  Micros  // when the call left, and when its reply came
+	Seq      float64 // the call's place among all that were sent
+	Accepted float64 // how many of those were accepted
+	Wait     Micros  // what the server asked for; 0: nothing
+	Recent   Sample  // an earlier call, a second or two back
+	Limit    float64 // the configured calls a second; 0: none
+}
+
+// A Sample is a call's place in the fleet's traffic.
+type Sample struct {
+	At  Micros
+	Seq float64
+}
+
+const (
+	shortCycle, longCycle = 8.0, 400.0
+	shortTime, longTime   = 250 * store.Millisecond, 6 * store.Second
+
+	// The pace is Rate × (under + climb × x⁴), x being how much of the planned
+	// cycle has passed. It averages Rate over a whole cycle, and doubles in a
+	// little over two.
+	under, climb = 0.992, 0.04
+
+	slowest = 1.0 / 600 // calls a second
+	quiet   = 10 * store.Minute
+)
+
+func perSecond(calls float64, d Micros) float64 {
+	return calls / float64(max(d, store.Millisecond)/store.Second)
+}
+
+// At returns the pace, in calls a second, when the fleet has sent seq calls.
+// It rises with calls as well as time, so that an idle spell proves nothing.
+func (p *Pace) At(now Micros, seq float64, probing bool) float64 {
+	if !probing || p.Rate == 0 {
+		return p.Rate * under
+	}
+	x := min((seq-p.Seq)/max(p.Calls, 1), float64((now-p.Start)/max(p.Time, 1)), 1000)
+	x = max(x, 0)
+	return p.Rate * (under + climb*x*x*x*x)
+}
+
+// Lapsed reports whether the pace has had no work to do for ten minutes.
+func (p *Pace) Lapsed(now Micros, seq float64) bool {
+	if p.Rate == 0 || now-p.Start < quiet {
+		return false
+	}
+	sent := perSecond(seq-p.Seq+1, now-p.Start)
+	return sent < p.Rate/2 || sent > 8*p.Rate || p.At(now, seq, true) > 1000*p.Rate && sent < 0.9*p.Rate
+}
+
+// Refused starts a new cycle, and returns how long to stop for. pause is what
+// the backoff asks.
+func (p *Pace) Refused(r Refusal, pause Micros, probing bool) Micros {
+	accepted := r.Accepted - p.Accepted
+	switch {
+	case p.Rate == 0:
+		p.guess(r)
+		pause = max(pause, 2*firstPause)
+	case accepted >= 1:
+		p.measure(r, accepted, probing)
+	}
+	// With nothing accepted there is nothing to measure: only wait longer.
+	p.Rate = max(p.Rate, slowest)
+	if r.Limit > 0 {
+		p.Rate = min(p.Rate, r.Limit)
+	}
+	if r.Wait > 0 {
+		pause = max(pause, r.Wait)
+	} else {
+		// Two slots' rest leaves a bucket some slack for jitter.
+		pause = max(pause, min(2*store.Second/Micros(p.Rate), 2*store.Second), 10*store.Millisecond)
+	}
+	p.Start, p.Seq = r.Now+pause, r.Seq
+	return pause
+}
+
+// guess sets a pace from one refusal. Too high is the cheaper mistake, since
+// the next refusal then comes soon and brings a measure.
+func (p *Pace) guess(r Refusal) {
+	*p = Pace{From: r.At + r.Wait, Accepted: r.Accepted, Calls: shortCycle, Time: max(shortTime, min(r.Wait, store.Minute))}
+	switch {
+	case r.Limit > 0 && r.Wait > 0:
+		p.Rate = r.Limit
+	case r.Limit > 0:
+		p.Rate = r.Limit / 2
+	default:
+		p.Rate = max(r.recent(0)/2, 1)
+	}
+	p.Measured = p.Rate
+}
+
+// recent returns the sending rate just before the refusal, spread over a
+// further wait.
+func (r *Refusal) recent(wait Micros) float64 {
+	return perSecond(r.Seq-r.Recent.Seq, max(r.At-r.Recent.At, 50*store.Millisecond)+wait)
+}
+
+func (p *Pace) measure(r Refusal, accepted float64, probing bool) {
+	reached := p.At(r.At, r.Seq, probing)
+	if r.Limit > 0 {
+		reached = min(reached, r.Limit)
+	}
+	elapsed := r.At + r.Wait - p.From
+	// The count is off by up to a call or so, and within that the earlier
+	// measure stands.
+	measured := min(max(p.Measured, perSecond(accepted-0.5, elapsed)), perSecond(accepted+1, elapsed))
+	busy := perSecond(r.Seq-p.Seq+1, r.At-p.Start) >= 0.7*p.Rate || r.recent(0) >= 0.9*reached && reached > 2*p.Rate
+
+	rate := min(measured, reached)
+	calls, time := min(2*p.Calls, longCycle), min(2*p.Time, longTime)
+	switch {
+	case !busy:
+		// The measure is only our own demand.
+		rate = max(measured, min(reached, r.recent(0))/2)
+		measured, calls, time = rate, shortCycle, shortTime
+	case reached > 1.25*p.Rate:
+		// The limit is well above where the cycle began, so allowance may have
+		// gone unused and the measure be low.
+		rate = max(measured, 0.85*min(reached, r.recent(r.Wait)))
+		if p.Calls == longCycle {
+			calls, time = longCycle/4, longTime/4
+		}
+	case measured < 0.8*p.Measured:
+		// The limit has dropped, or the measure is a rough one.
+		calls, time = math.Max(shortCycle, min(calls, 4*accepted)), max(shortTime, min(time, 4*elapsed))
+	}
+	if !probing {
+		rate = min(rate, p.Rate)
+	}
+	// A cycle must outlast the wait that ends it many times over.
+	time = max(time, min(10*r.Wait, store.Minute))
+	*p = Pace{Rate: rate, Measured: measured, From: r.At + r.Wait, Accepted: r.Accepted, Calls: calls, Time: time}
+}
+
+// Resume starts the measure afresh after an outage, which says nothing about
+// the server's rate.
+func (p *Pace) Resume(now Micros, seq, accepted float64) {
+	if p.Rate > 0 {
+		p.From, p.Start, p.Seq, p.Accepted = now, now, seq, accepted
+		p.Calls, p.Time = shortCycle, shortTime
+	}
+}

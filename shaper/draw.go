@@ -1,0 +1,174 @@
+package shaper
+
+import (
+	"github.com/weir/weir/internal/admit"
+	"github.com/weir/weir/internal/store"
+)
+
+// A draw is the exchange under way. A shaper has one, and reuses it. While a
+// shared store is working on it, nothing but the link may touch it.
+type draw struct {
+	store.Exchange
+	lane   *lane
+	meters []*meter // by counter index
+	first  int      // the index of the lane's first budget
+	slot   slot     // what all its slots have in common
+
+	took      micros // how long the last exchange lasted
+	tolerance micros // how late a slot may be used
+}
+
+// pump grants all that can be granted now, or sets the link to asking.
+func (s *shaper) pump(now micros) {
+	if s.link != nil {
+		s.link.wake(now)
+		return
+	}
+	for s.queue.Len() > 0 {
+		l, w := s.next(now)
+		if l == nil {
+			return
+		}
+		_, rank := l.want()
+		s.prepare(l, w.permit.costs, 1, rank, now)
+		s.table.Exchange(&s.draw.Exchange, now+s.offset)
+		if s.absorb(now) > 0 {
+			var sl slot
+			s.fill(&sl, l, 0)
+			s.queue.Served(&l.waiting)
+			s.grant(w, &sl, now)
+		}
+	}
+}
+
+// next returns the lane whose turn it is to draw, and its head. On the way it
+// parks the lanes that a gate stops, and empties those behind an open circuit.
+func (s *shaper) next(now micros) (*lane, *waiter) {
+	for it := s.queue.Next(); it != nil; it = s.queue.Next() {
+		l := it.Value.lane
+		if _, r := s.barrier(l.part, now); r != nil {
+			s.refuseBarred(l, r, now)
+			continue
+		}
+		_, rank := l.want()
+		g := s.obstacle(l, rank, now)
+		if g == nil {
+			if w := s.head(l, now); w == it.Value {
+				return l, w
+			}
+			continue
+		}
+		if s.park(l, g, now); g.keyWide && l.waiting.Len() > 0 {
+			break
+		}
+	}
+	return nil, nil
+}
+
+// prepare sets the draw up to report l's news and ask for want slots.
+func (s *shaper) prepare(l *lane, costs []admit.Cost, want, rank int, now micros) {
+	d, p := &s.draw, l.part
+	d.lane, d.meters = l, append(d.meters[:0], l.meters...)
+	d.first = len(d.meters)
+	for _, b := range l.budgets {
+		d.meters = append(d.meters, &b.meter)
+	}
+	if p.pace != nil {
+		p.pace.counter.Count = p.learned.At(now+s.offset, p.seq, !s.cfg.NoProbing)
+		p.pace.counter.MinGap = minGap(p.pace.counter.Count)
+		d.meters = append(d.meters, p.pace)
+	}
+	d.slot = slot{round: p.backoff.Round, meters: l.meters, leased: l.leases, costs: costs}
+	if c, _ := s.barrier(p, now); c != nil {
+		d.meters = append(d.meters, c.probe)
+		d.slot.probe, want = c, min(want, 1)
+	}
+
+	d.Counters = d.Counters[:0]
+	for _, m := range d.meters {
+		d.Counters = append(d.Counters, m.counter)
+		c := &d.Counters[len(d.Counters)-1]
+		c.Cost, c.Unspaced = m.cost(costs), l.key.rush
+		if m.zone != nil {
+			c.Edge = m.edge(now + s.offset)
+		}
+		m.counter.Adjust = nil
+	}
+	d.Partition, d.Want, d.Rank, d.Waited = p.id, want, rank, true
+	d.Seq, d.Wasted, d.Waste = p.seq, p.wasted, p.waste
+	p.wasted, p.waste = p.wasted+p.waste, 0
+}
+
+// absorb takes in the draw's result, and returns how many slots it brought.
+// The caller must use or waste each.
+func (s *shaper) absorb(now micros) int {
+	d, l := &s.draw, s.draw.lane
+	p, n := l.part, len(d.Slots)
+	d.lane = nil
+	p.seq, p.wasted = d.Seq, d.Wasted
+	p.out += n
+	for i, m := range d.meters {
+		m.counter.Used = d.Counters[i].Used
+		if m.counter.Kind == store.Concurrent {
+			m.counter.Held += float64(n)
+		}
+	}
+	if d.slot.leased {
+		p.leased += n
+	}
+	if n > 0 {
+		l.served, l.passed = now, 0
+	} else if d.Passed {
+		l.passed++
+	}
+
+	switch {
+	case d.slot.probe != nil && (n > 0 || d.Bound == len(d.meters)-1):
+		s.probeDrawn(d.slot.probe, n > 0, now)
+	case d.Bound >= 0 && d.Want > 0:
+		s.bound(l, d.meters[d.Bound], now)
+	}
+	if p.learned.Lapsed(d.Now, p.seq) {
+		s.lapse(l)
+	}
+	return n
+}
+
+// bound shuts the gate of the meter that made l wait.
+func (s *shaper) bound(l *lane, m *meter, now micros) {
+	d, g := &s.draw, &m.gate
+	if b := m.budget; b != nil {
+		c := &d.Counters[d.Bound]
+		g = b.gateFor(l)
+		g.soft = c.Used+max(c.Cost, 1) <= c.Plan.Ceiling
+	}
+	l.soft = g.soft
+	g.until, g.due, g.rank = min(d.Back-s.offset, forever), d.Due-s.offset, d.Rank
+	if len(d.Slots) > 0 {
+		// Ask for the next batch so that it arrives as this one runs out.
+		g.due = g.until
+		g.until = max(g.until-s.link.trip.mean, 1)
+	} else if s.link != nil && s.link.outdated(m, d.Bound) {
+		g.until = 1
+	}
+	s.rearm(g, now)
+}
+
+// fill makes sl the i'th slot of the draw, which was for l.
+func (s *shaper) fill(sl *slot, l *lane, i int) {
+	d := &s.draw
+	later := float64(len(d.Slots) - 1 - i)
+	*sl = d.slot
+	sl.at, sl.seq = d.Slots[i], d.Seq-later
+	for j := range l.budgets {
+		c := &d.Counters[d.first+j]
+		sl.marks[j] = c.Used - later*c.Cost
+	}
+}
+
+// report has the store told l's news within the given time.
+func (s *shaper) report(l *lane, within micros) {
+	if s.link != nil {
+		s.link.report(l, within)
+	}
+}
