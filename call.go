@@ -1,0 +1,230 @@
+package weir
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/weir/weir/internal/admit"
+	"github.com/weir/weir/internal/resend"
+	"github.com/weir/weir/shaper"
+)
+
+// A call is the state of one RoundTrip. It lives on that goroutine's stack, so
+// nothing may keep a pointer to it.
+type call struct {
+	t     *Transport
+	req   *http.Request
+	route *route
+	tier  *tier // nil until the first wait, and without Config.PartitionLimits
+
+	ask            admit.Call // what the shaper is asked for each attempt
+	maxWait        time.Duration
+	body           resend.Body
+	history        resend.History
+	idempotencyKey string // if we generated one
+
+	attempts int
+	waited   time.Duration
+	queued   time.Time // when the latest wait began; read only if it will be needed
+	sent     bool      // an attempt may have reached the server
+	failed   bool      // the breaker has been told of a failure
+
+	// last is the latest reply. Its response is nil if there is none to return.
+	last reply
+}
+
+// A reply is a response that the call owns until it is returned or dropped.
+type reply struct {
+	resp   *http.Response
+	status int   // outlives resp
+	bill   *bill // nil if there is nothing to settle
+	stored bool  // it is in memory, and holds no connection
+}
+
+func (r *reply) drop() {
+	if r.resp != nil {
+		r.resp.Body.Close()
+		r.resp = nil
+	}
+}
+
+// prepare works out what holds for all of the call's attempts.
+func (c *call) prepare() {
+	cfg, req := &c.t.cfg, c.req
+	opts := optionsOf(req.Context())
+	c.ask = admit.Call{
+		Key:      cfg.Key(req),
+		Route:    c.route.limited,
+		Method:   cmp.Or(req.Method, http.MethodGet),
+		Path:     req.URL.Path,
+		Priority: c.route.priority,
+		Tenant:   opts.tenant,
+		Costs:    mergeCosts(c.route.costs, opts.costs),
+	}
+	if cfg.Partition != nil {
+		c.ask.Partition = cfg.Partition(req)
+	}
+	if opts.hasPriority {
+		c.ask.Priority = opts.priority
+	}
+	if !opts.noWait {
+		c.maxWait = cfg.MaxWait
+	}
+
+	method := c.ask.Method
+	keyed := method != http.MethodGet && c.t.keyHeaders.In(req.Header)
+	if !keyed && cfg.Retry.GenerateIdempotencyHeader != "" && (method == http.MethodPost || method == http.MethodPatch) {
+		// A redirected write is the same write, so it keeps its key.
+		c.idempotencyKey, keyed = cmp.Or(Info(req.Response).IdempotencyKey, resend.NewKey()), true
+	}
+	c.history = resend.NewHistory(method, keyed)
+	if req.Response != nil {
+		c.sent = true
+		if followsWrite(req.Response) {
+			c.history.FollowWrite()
+		}
+	}
+}
+
+// followsWrite reports whether a write may have been applied on the way to this
+// redirect. Only a 307 or 308 says that the request it answers was not.
+func followsWrite(redirect *http.Response) bool {
+	for ; redirect != nil && redirect.Request != nil; redirect = redirect.Request.Response {
+		if r := recordOf(redirect); r != nil && r.inDoubt {
+			return true
+		}
+		moved := redirect.StatusCode == http.StatusTemporaryRedirect || redirect.StatusCode == http.StatusPermanentRedirect
+		if !moved && !resend.Idempotent(redirect.Request.Method) {
+			return true
+		}
+	}
+	return false
+}
+
+// end lets go of all that the call still owns, also after a panic.
+func (c *call) end() {
+	defer c.t.calls.leave()
+	if c.tier != nil {
+		c.t.tiers.release(c.tier)
+	}
+	c.last.drop()
+	c.body.Close()
+}
+
+// wait queues for the next attempt.
+func (c *call) wait() (shaper.Permit, *admit.Refusal) {
+	ctx := c.req.Context()
+	if c.t.observer != nil || c.attempts > 0 {
+		c.queued = time.Now()
+	}
+	if ctx.Err() != nil {
+		return shaper.Permit{}, &admit.Refusal{Reason: admit.Canceled}
+	}
+	if c.t.tiers != nil {
+		if refusal := c.lookUpTier(ctx); refusal != nil {
+			return shaper.Permit{}, refusal
+		}
+	}
+	c.ask.MaxWait = c.waitLeft()
+	return c.t.shaper.Wait(ctx, &c.ask)
+}
+
+func (c *call) lookUpTier(ctx context.Context) *admit.Refusal {
+	if c.tier == nil {
+		tier, refusal := c.t.tiers.acquire(ctx, c.ask.Key, c.ask.Partition)
+		if refusal != nil {
+			return refusal
+		}
+		c.tier = tier
+	}
+	c.ask.PartitionLimits = c.tier.current()
+	return nil
+}
+
+// waitLeft returns how much longer the call may wait; negative means no bound.
+func (c *call) waitLeft() time.Duration {
+	if c.maxWait < 0 {
+		return c.maxWait
+	}
+	return max(c.maxWait-c.waited, 0)
+}
+
+// planRetry decides whether another attempt follows a, and when. If one does,
+// it first frees what it can of a's connection.
+func (c *call) planRetry(a *attempt) (resume time.Time, again bool) {
+	advice := c.history.Record(&a.Attempt)
+	if advice == resend.Finish {
+		if a.Resp != nil && a.Resp.StatusCode < http.StatusBadRequest {
+			c.t.budget.Earn(c.ask.Key, a.ended)
+		}
+		return time.Time{}, false
+	}
+
+	delay := a.Report.RetryAfter
+	// The shaper spreads out the calls that a stated hold kept back. Any others
+	// need jitter, or they would all return at once.
+	if delay == 0 || !a.Report.Throttled || a.Report.Isolated {
+		delay = max(delay, c.t.cfg.Retry.Backoff(c.attempts))
+	}
+	if a.gaveUp = c.obstacle(a, advice, delay); a.gaveUp != "" {
+		c.reportAttempt(EventGiveUp, a, 0)
+		return time.Time{}, false
+	}
+	c.reportAttempt(EventRetry, a, delay)
+	return a.ended.Add(delay), true
+}
+
+// obstacle returns what rules out a retry after delay, or "" once it has made
+// ready for one.
+func (c *call) obstacle(a *attempt, advice resend.Advice, delay time.Duration) Reason {
+	cfg := &c.t.cfg
+	deadline, hasDeadline := c.req.Context().Deadline()
+	switch left := c.waitLeft(); {
+	case advice == resend.Unsafe:
+		return ReasonUnsafe
+	case c.attempts >= cfg.Retry.MaxAttempts:
+		return ReasonMaxAttempts
+	case left == 0, left > 0 && delay > left, a.Report.RetryAfter > cfg.MaxHold,
+		hasDeadline && delay >= deadline.Sub(a.ended):
+		return ReasonWaitTooLong
+	}
+	// Rewinding can break the connection, so the reply is read first.
+	if a.Resp != nil {
+		c.last.stored = store(c.req.Context(), a.Resp)
+	}
+	switch {
+	case !c.body.Rewind():
+		return ReasonUnreplayable
+	case advice == resend.RetryOnSpare && !c.t.budget.Spend(c.ask.Key, a.ended):
+		return ReasonRetryBudget
+	}
+	if a.leased && !c.last.stored {
+		c.last.drop() // or the retry could wait for its own slot
+	}
+	return ""
+}
+
+// sleep waits out the time between two attempts.
+func (c *call) sleep(from, until time.Time) *admit.Refusal {
+	c.queued = from
+	timer := time.NewTimer(time.Until(until))
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		c.waited += until.Sub(from)
+		return nil
+	case <-c.req.Context().Done():
+		return &admit.Refusal{Reason: admit.Canceled}
+	case <-c.t.closed:
+		return &admit.Refusal{Reason: admit.Closed}
+	}
+}
+
+// emit reports an event about the call. The Transport must have an observer.
+func (c *call) emit(e *Event) {
+	e.Key, e.Route, e.Priority = c.ask.Key, c.route.pattern, c.ask.Priority
+	e.Attempt = cmp.Or(e.Attempt, c.attempts)
+	c.t.observer.emit(c.req.Context(), e)
+}

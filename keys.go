@@ -1,0 +1,70 @@
+package weir
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// ByHost names a request by the host in its URL, in lower case and without a
+// trailing dot or its scheme's default port. It is the default [Config.Key].
+func ByHost(req *http.Request) string {
+	host := strings.ToLower(req.URL.Host)
+	name, port := host, ""
+	if i := strings.LastIndexByte(host, ':'); i >= 0 && !strings.HasSuffix(host, "]") {
+		name, port = host[:i], host[i:]
+	}
+	if scheme := req.URL.Scheme; port == ":" || port == ":443" && scheme == "https" || port == ":80" && scheme == "http" {
+		port = ""
+	}
+	name = strings.TrimSuffix(name, ".")
+	if len(name)+len(port) == len(host) {
+		return host // spares the usual case an allocation
+	}
+	return name + port
+}
+
+// ByHeader returns a [Config.Key] or [Config.Partition] that names a request by
+// a digest of the given header, so that an API key is neither shown nor stored.
+// Requests without the header share the name "".
+//
+// The header must be set by the time weir sees the request, not by Config.Base.
+func ByHeader(name string) func(*http.Request) string {
+	canonical := http.CanonicalHeaderKey(name)
+	return func(req *http.Request) string {
+		values := req.Header[canonical]
+		if values == nil {
+			values = req.Header[name]
+		}
+		value := strings.Join(values, "\n")
+		if value == "" {
+			return ""
+		}
+		sum := sha256.Sum256([]byte(value))
+		return hex.EncodeToString(sum[:8])
+	}
+}
+
+// ByTenant names a request by the tenant from [WithTenant], or "" if it has
+// none. Used as a [Config.Key], it makes tenants' names visible as keys are.
+func ByTenant(req *http.Request) string { return optionsOf(req.Context()).tenant }
+
+// Combine returns a [Config.Key] or [Config.Partition] that joins the names
+// from its parts with "|". Two requests share a name only if they agree in
+// every part.
+func Combine(parts ...func(*http.Request) string) func(*http.Request) string {
+	parts = slices.Clone(parts)
+	escaper := strings.NewReplacer(`\`, `\\`, `|`, `\|`)
+	return func(req *http.Request) string {
+		var b strings.Builder
+		for i, part := range parts {
+			if i > 0 {
+				b.WriteByte('|')
+			}
+			b.WriteString(escaper.Replace(part(req)))
+		}
+		return b.String()
+	}
+}

@@ -1,0 +1,125 @@
+// Package retry describes when a weir Transport sends a call again.
+//
+// A [Policy] sets how often and how soon. What is safe to repeat is not a
+// setting: a call is sent again only if the server refused it before running
+// it, if it provably never left, or if its method or an idempotency key makes
+// a second copy harmless. A time that the server states is never cut short.
+package retry
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+)
+
+// A Policy says how often and how soon a call is sent again. The zero Policy
+// makes up to four attempts.
+type Policy struct {
+	// MaxAttempts counts the first attempt too, so 1 turns retries off. Zero
+	// means 4.
+	MaxAttempts int
+
+	// BaseDelay is the mean wait before the first retry. It doubles for each
+	// later one. Zero means 500 ms, or MaxDelay if that is less.
+	BaseDelay time.Duration
+
+	// MaxDelay is the longest backoff, jitter included, and at most 24 hours.
+	// It does not shorten a wait that the server states. Zero means 30 s, or
+	// twice BaseDelay if that is more.
+	MaxDelay time.Duration
+
+	// AttemptTimeout bounds each attempt from when it leaves the queue until
+	// the reply's headers arrive, so it never cuts a response body short. Zero
+	// means no bound.
+	AttemptTimeout time.Duration
+
+	// IdempotencyHeaders names headers that carry an idempotency key, beyond
+	// Idempotency-Key, X-Idempotency-Key and PayPal-Request-Id.
+	IdempotencyHeaders []string
+
+	// GenerateIdempotencyHeader names a header, such as "Idempotency-Key", in
+	// which a POST or PATCH that has no key gets a random one, the same for all
+	// its attempts. Set it only if the server honours that header: otherwise a
+	// retry can apply a write twice. Empty means that no key is generated.
+	GenerateIdempotencyHeader string
+
+	// MaxBodyBuffer is how many bytes of a request body without GetBody are
+	// recorded as they are sent. A longer body is not sent again. Zero means
+	// 1 MiB; negative, that none is recorded.
+	MaxBodyBuffer int64
+
+	// Budget is how many retries after server errors and lost replies each key
+	// has in hand, so that retries cannot multiply an outage. Five successes
+	// earn one back, and time alone refills it in 100 s. Retries of throttled
+	// calls are paced instead, and cost nothing. Zero means 100; negative, no
+	// bound.
+	Budget int
+}
+
+const longestDelay = 24 * time.Hour
+
+// Validate returns an error that names the field at fault if p cannot be used.
+func (p Policy) Validate() error {
+	switch {
+	case p.MaxAttempts < 0:
+		return fmt.Errorf("retry: MaxAttempts is %d; it must not be negative, and 1 turns retries off", p.MaxAttempts)
+	case p.BaseDelay < 0 || p.BaseDelay > longestDelay:
+		return fmt.Errorf("retry: BaseDelay is %v; it must be from 0 to 24h", p.BaseDelay)
+	case p.MaxDelay < 0 || p.MaxDelay > longestDelay:
+		return fmt.Errorf("retry: MaxDelay is %v; it must be from 0 to 24h", p.MaxDelay)
+	case p.MaxDelay > 0 && p.MaxDelay < p.BaseDelay:
+		return fmt.Errorf("retry: MaxDelay is %v; it must be at least BaseDelay, %v", p.MaxDelay, p.BaseDelay)
+	case p.AttemptTimeout < 0:
+		return fmt.Errorf("retry: AttemptTimeout is %v; it must not be negative", p.AttemptTimeout)
+	case p.GenerateIdempotencyHeader != "" && !isHeaderName(p.GenerateIdempotencyHeader):
+		return fmt.Errorf("retry: GenerateIdempotencyHeader is %q, which is not a header name", p.GenerateIdempotencyHeader)
+	}
+	for i, name := range p.IdempotencyHeaders {
+		if !isHeaderName(name) {
+			return fmt.Errorf("retry: IdempotencyHeaders[%d] is %q, which is not a header name", i, name)
+		}
+	}
+	return nil
+}
+
+// isHeaderName reports whether s is a token (RFC 9110, section 5.6.2).
+func isHeaderName(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(r rune) bool {
+		return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
+	})
+}
+
+// Resolved returns a copy of p with its defaults spelled out.
+func (p Policy) Resolved() Policy {
+	p.MaxAttempts = cmp.Or(p.MaxAttempts, 4)
+	p.MaxDelay = cmp.Or(p.MaxDelay, min(max(30*time.Second, 2*p.BaseDelay), longestDelay))
+	p.BaseDelay = cmp.Or(p.BaseDelay, min(500*time.Millisecond, p.MaxDelay))
+	p.IdempotencyHeaders = slices.Clone(p.IdempotencyHeaders)
+	p.MaxBodyBuffer = cmp.Or(p.MaxBodyBuffer, 1<<20)
+	p.Budget = cmp.Or(p.Budget, 100)
+	return p
+}
+
+// Backoff draws the wait that follows the given attempt, counted from 1, when
+// the server states none. It lies within half of its mean either way.
+func (p Policy) Backoff(attempt int) time.Duration {
+	p = p.Resolved()
+	// Jitter is added after the cap, so the cap leaves room for it.
+	ceiling := max(p.MaxDelay*2/3, 1)
+	b := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(min(p.BaseDelay, ceiling)),
+		backoff.WithMaxInterval(ceiling),
+		backoff.WithMultiplier(2),
+		backoff.WithRandomizationFactor(0.5),
+		backoff.WithMaxElapsedTime(0),
+	)
+	const mostDoublings = 64
+	for range min(attempt-1, mostDoublings) {
+		b.NextBackOff()
+	}
+	return min(b.NextBackOff(), p.MaxDelay)
+}
