@@ -136,7 +136,13 @@ var mysteries = []struct {
 	{"token bucket, bare, doubling", 95, 1, func(d dice) mystery { return d.bucket(weirtest.Bare, d.rate(20), tenMinutes).scaled(2) }},
 	{"token bucket, bare, slow", 93, 1, func(d dice) mystery {
 		m := d.bucket(weirtest.Bare, d.between(1, 2), time.Hour)
-		m.rules[0].Burst = int64(d.between(1, 20))
+		m.rules[0].Burst = int64(d.between(2, 20))
+		return m
+	}},
+	// Jitter alone puts about 5% of this one out of reach.
+	{"token bucket of one, bare, slow", 87, 1, func(d dice) mystery {
+		m := d.bucket(weirtest.Bare, d.between(1, 2), time.Hour)
+		m.rules[0].Burst = 1
 		return m
 	}},
 	{"fixed window of a second, bare", 90, 1, func(d dice) mystery {

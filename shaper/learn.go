@@ -77,8 +77,17 @@ func (s *shaper) beginRound(p *partition) {
 	case p.backoff.Strikes > 1:
 		p.ramp = policy.NewRamp(1)
 	case p.backoff.Strikes == 1 && p.learned.Rate == 0 && s.evenRate(p) == 0:
-		p.ramp = policy.NewRamp(coldCalls)
+		p.ramp = s.coldRamp()
 	}
+}
+
+// coldRamp bounds the first calls to a server of which nothing is known. A
+// fleet's replicas may all start together, so each of those sends fewer.
+func (s *shaper) coldRamp() policy.Ramp {
+	if s.link != nil {
+		return policy.NewRamp(1)
+	}
+	return policy.NewRamp(2)
 }
 
 // hold silences p until the given time, calls already waiting included.

@@ -45,9 +45,6 @@ type partition struct {
 	routes  *policy.Routes
 }
 
-// coldCalls is how many calls go at once to a server of which nothing is known.
-const coldCalls = 2
-
 // partitionFor returns c's partition, with c's limits.
 func (s *shaper) partitionFor(c *admit.Call) (*partition, *admit.Refusal) {
 	p := s.partitions[c.Partition]
@@ -73,7 +70,7 @@ func (s *shaper) addPartition(c *admit.Call) *partition {
 	}
 	p.circuit = circuit{scope: p.scope(), part: p}
 	if !s.cfg.NoLearning && len(s.cfg.Limits)+len(c.PartitionLimits) == 0 {
-		p.ramp = policy.NewRamp(coldCalls)
+		p.ramp = s.coldRamp()
 	}
 	s.partitions[p.name] = p
 	if s.link != nil {

@@ -169,7 +169,13 @@ func (b *Budget) plan(p *store.Plan, r *Reading, reset Micros) {
 	next.Resume = min(next.Resume, r.Now+r.MaxWait)
 	next.Ceiling = r.Mark + left
 
-	b.earn(r, p.Interval, left/2)
+	spare := left / 2
+	if b.Rolling && !b.Drips {
+		// A log repeats every lull a window later, and a burst after the lull
+		// would use up what is needed to cross it then.
+		spare = min(spare, max(spare-float64(store.Second/next.Interval), 1))
+	}
+	b.earn(r, p.Interval, spare)
 	if next.Free = r.Mark + max(b.Credit, 0); reset > farOff {
 		next.Free = next.Ceiling
 	}

@@ -46,8 +46,8 @@ type Sample struct {
 }
 
 const (
-	shortCycle, longCycle = 8.0, 400.0
-	shortTime, longTime   = 250 * store.Millisecond, 6 * store.Second
+	shortCycle, trialCycle, longCycle = 8.0, 32.0, 400.0
+	shortTime, longTime               = 250 * store.Millisecond, 6 * store.Second
 
 	// The pace is Rate × (under + climb × x⁴), x being how much of the planned
 	// cycle has passed. It averages Rate over a whole cycle, and doubles in a
@@ -90,10 +90,17 @@ func (p *Pace) Refused(r Refusal, pause Micros, probing bool) Micros {
 	case p.Rate == 0:
 		p.guess(r)
 		pause = max(pause, 2*firstPause)
-	case accepted >= 1:
+	case p.measurable(r, accepted):
 		p.measure(r, accepted, probing)
+	default:
+		// The same shortage as last time, or an outage. Only a pace that was
+		// never more than a guess gives way.
+		p.Accepted = min(p.Accepted, r.Accepted)
+		if p.Calls == shortCycle && r.Wait == 0 {
+			p.Rate = max(p.Rate/2, min(p.Rate, 1))
+			p.Measured = p.Rate
+		}
 	}
-	// With nothing accepted there is nothing to measure: only wait longer.
 	p.Rate = max(p.Rate, slowest)
 	if r.Limit > 0 {
 		p.Rate = min(p.Rate, r.Limit)
@@ -101,8 +108,9 @@ func (p *Pace) Refused(r Refusal, pause Micros, probing bool) Micros {
 	if r.Wait > 0 {
 		pause = max(pause, r.Wait)
 	} else {
-		// Two slots' rest leaves a bucket some slack for jitter.
-		pause = max(pause, min(2*store.Second/Micros(p.Rate), 2*store.Second), 10*store.Millisecond)
+		// Two slots' rest leaves a bucket some slack for jitter. Two round
+		// trips let this round's refusals be counted before the next begins.
+		pause = max(pause, min(2*store.Second/Micros(p.Rate), 2*store.Second), min(2*(r.Now-r.At), firstPause), 10*store.Millisecond)
 	}
 	p.Start, p.Seq = r.Now+pause, r.Seq
 	return pause
@@ -127,6 +135,15 @@ func (p *Pace) guess(r Refusal) {
 // further wait.
 func (r *Refusal) recent(wait Micros) float64 {
 	return perSecond(r.Seq-r.Recent.Seq, max(r.At-r.Recent.At, 50*store.Millisecond)+wait)
+}
+
+// measurable reports whether more calls were accepted since the last measure
+// than overtaking each other on the wire could make it seem.
+func (p *Pace) measurable(r Refusal, accepted float64) bool {
+	if r.At+r.Wait-p.From >= store.Second {
+		return accepted >= 1
+	}
+	return accepted >= 3+p.Rate*float64(2*(r.Now-r.At)/store.Second)
 }
 
 func (p *Pace) measure(r Refusal, accepted float64, probing bool) {
@@ -157,6 +174,10 @@ func (p *Pace) measure(r Refusal, accepted float64, probing bool) {
 	case measured < 0.8*p.Measured:
 		// The limit has dropped, or the measure is a rough one.
 		calls, time = math.Max(shortCycle, min(calls, 4*accepted)), max(shortTime, min(time, 4*elapsed))
+	case p.Calls >= trialCycle && (p.Calls < longCycle || measured > 1.003*p.Measured):
+		// Of a server that saves nothing up, the measure is only our own pace.
+		// Try going on from where it refused, and again while that pays.
+		rate = max(rate, reached/(under+climb))
 	}
 	if !probing {
 		rate = min(rate, p.Rate)
