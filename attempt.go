@@ -135,7 +135,7 @@ func (c *call) transmit(a *attempt) {
 	if resp.Body == nil {
 		resp.Body = http.NoBody
 	}
-	if copied && resp.Request == out {
+	if resp.Request == nil || resp.Request == out {
 		resp.Request = c.req
 	}
 	a.Resp = resp

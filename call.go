@@ -27,9 +27,8 @@ type call struct {
 
 	attempts int
 	waited   time.Duration
-	queued   time.Time // when the latest wait began; read only if it will be needed
-	sent     bool      // an attempt may have reached the server
-	failed   bool      // the breaker has been told of a failure
+	sent     bool // an attempt may have reached the server
+	failed   bool // the breaker has been told of a failure
 
 	// last is the latest reply. Its response is nil if there is none to return.
 	last reply
@@ -75,9 +74,13 @@ func (c *call) prepare() {
 
 	method := c.ask.Method
 	keyed := method != http.MethodGet && c.t.keyHeaders.In(req.Header)
-	if !keyed && cfg.Retry.GenerateIdempotencyHeader != "" && (method == http.MethodPost || method == http.MethodPatch) {
+	switch {
+	case keyed, resend.Idempotent(method):
+	case cfg.Retry.GenerateIdempotencyHeader != "" && (method == http.MethodPost || method == http.MethodPatch):
 		// A redirected write is the same write, so it keeps its key.
 		c.idempotencyKey, keyed = cmp.Or(Info(req.Response).IdempotencyKey, resend.NewKey()), true
+	default:
+		c.req = resend.HideBlankKey(req)
 	}
 	c.history = resend.NewHistory(method, keyed)
 	if req.Response != nil {
@@ -86,6 +89,23 @@ func (c *call) prepare() {
 			c.history.FollowWrite()
 		}
 	}
+	if c.history.Write() {
+		c.req = beforeClientTimeout(c.req)
+	}
+}
+
+// beforeClientTimeout makes req run out of time just before an http.Client's
+// Timeout would. Once that has passed, the Client keeps only the text of our
+// error, and ErrOutcomeUnknown would no longer match.
+func beforeClientTimeout(req *http.Request) *http.Request {
+	deadline, ok := req.Context().Deadline()
+	if !ok || req.Cancel == nil { //nolint:staticcheck // deprecated, but a Timeout sets it
+		return req
+	}
+	lead := min(time.Until(deadline)/10, 50*time.Millisecond)
+	ctx, cancel := context.WithDeadline(req.Context(), deadline.Add(-lead))
+	_ = cancel // the Client ends the parent when the body is closed
+	return req.WithContext(ctx)
 }
 
 // followsWrite reports whether a write may have been applied on the way to this
@@ -116,12 +136,6 @@ func (c *call) end() {
 // wait queues for the next attempt.
 func (c *call) wait() (shaper.Permit, *admit.Refusal) {
 	ctx := c.req.Context()
-	if c.t.observer != nil || c.attempts > 0 {
-		c.queued = time.Now()
-	}
-	if ctx.Err() != nil {
-		return shaper.Permit{}, &admit.Refusal{Reason: admit.Canceled}
-	}
 	if c.t.tiers != nil {
 		if refusal := c.lookUpTier(ctx); refusal != nil {
 			return shaper.Permit{}, refusal
@@ -132,6 +146,9 @@ func (c *call) wait() (shaper.Permit, *admit.Refusal) {
 }
 
 func (c *call) lookUpTier(ctx context.Context) *admit.Refusal {
+	if ctx.Err() != nil {
+		return &admit.Refusal{Reason: admit.Canceled}
+	}
 	if c.tier == nil {
 		tier, refusal := c.t.tiers.acquire(ctx, c.ask.Key, c.ask.Partition)
 		if refusal != nil {
@@ -208,7 +225,6 @@ func (c *call) obstacle(a *attempt, advice resend.Advice, delay time.Duration) R
 
 // sleep waits out the time between two attempts.
 func (c *call) sleep(from, until time.Time) *admit.Refusal {
-	c.queued = from
 	timer := time.NewTimer(time.Until(until))
 	defer timer.Stop()
 	select {

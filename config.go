@@ -51,9 +51,10 @@ type Config struct {
 	// PartitionLimits looks up a partition's own limits, such as those of its
 	// tier, which hold together with Limits. It runs on its own goroutine, once
 	// at a time for each partition, and must return when ctx ends, which is
-	// after 5 s at most. A partition's first calls wait for it; later ones use
-	// the cached answer while it is refreshed. If it fails, the last good answer
-	// stands, or else no limits. If nil, partitions have no limits of their own.
+	// after 5 s at most. A partition's first calls wait for it, whatever MaxWait
+	// says; later ones use the cached answer while it is refreshed. If it fails,
+	// the last good answer stands, or else no limits. At most MaxPartitions
+	// answers are kept. If nil, partitions have no limits of their own.
 	PartitionLimits func(ctx context.Context, key, partition string) ([]quota.Limit, error)
 
 	// PartitionLimitsTTL is how soon PartitionLimits is asked again about a
@@ -168,7 +169,7 @@ func (c *Config) validate() error {
 		return err
 	}
 	if err := c.Retry.Validate(); err != nil {
-		return fmt.Errorf("Retry: %w", err) //nolint:staticcheck // a field's name
+		return fmt.Errorf("Retry.%w", err)
 	}
 	// The ranges are written so that NaN is outside them.
 	switch b := c.Breaker; {

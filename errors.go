@@ -155,6 +155,22 @@ const (
 	errNoResponse plainError = "the base transport returned neither a response nor an error"
 )
 
+// A maskedError hides the text of its cause, which may quote a secret.
+type maskedError struct {
+	what  string // failed
+	cause error
+}
+
+func (e *maskedError) Error() string { return "weir: " + e.what + " failed: " + describe(e.cause) }
+func (e *maskedError) Unwrap() error { return e.cause }
+
+// A redisError is an error reply from Redis, known by the method that go-redis
+// marks it with. Its first word is a code; the rest may quote a command.
+type redisError interface {
+	error
+	RedisError()
+}
+
 // errAttemptTimeout ends an attempt's context. It is a timeout, but not the
 // caller's deadline, so it does not match [context.DeadlineExceeded].
 var errAttemptTimeout = fmt.Errorf("weir: attempt timed out: %w", os.ErrDeadlineExceeded)
@@ -167,6 +183,10 @@ func describe(err error) string {
 	}
 	if errors.Is(err, errAttemptTimeout) {
 		return "attempt timed out"
+	}
+	if reply, ok := errors.AsType[redisError](err); ok {
+		code, _, _ := strings.Cut(reply.Error(), " ")
+		return fmt.Sprintf("Redis answered %.16q", code)
 	}
 	if dns, ok := errors.AsType[*net.DNSError](err); ok {
 		if dns.IsNotFound {

@@ -73,7 +73,7 @@ const (
 	EventPace EventKind = "pace"
 	// EventCircuit is a breaker's new Circuit. If open, it cools for Duration.
 	EventCircuit EventKind = "circuit"
-	// EventStoreDown says that the store's outage policy now applies.
+	// EventStoreDown says that the store's outage policy now applies, with an Err.
 	EventStoreDown EventKind = "store_down"
 	// EventStoreUp says that the store answers again.
 	EventStoreUp EventKind = "store_up"
@@ -178,7 +178,7 @@ func (o *observer) changed(change admit.Event) {
 	case admit.CircuitClosed:
 		e.Kind, e.Circuit = EventCircuit, CircuitClosed
 	case admit.StoreDown:
-		e.Kind = EventStoreDown
+		e.Kind, e.Err = EventStoreDown, &maskedError{"the store", change.Err}
 	case admit.StoreUp:
 		e.Kind = EventStoreUp
 	}

@@ -32,6 +32,7 @@ func ByHost(req *http.Request) string {
 //
 // The header must be set by the time weir sees the request, not by Config.Base.
 func ByHeader(name string) func(*http.Request) string {
+	name = strings.TrimSpace(name)
 	canonical := http.CanonicalHeaderKey(name)
 	return func(req *http.Request) string {
 		values := req.Header[canonical]

@@ -25,12 +25,8 @@ func (c *call) result(a *attempt) (*http.Response, error) {
 	return nil, c.failure(a.reason, a.err)
 }
 
-// refused ends a call whose next attempt was not let out.
-func (c *call) refused(refusal *admit.Refusal) (*http.Response, error) {
-	var waited time.Duration
-	if !c.queued.IsZero() {
-		waited = time.Since(c.queued)
-	}
+// refused ends a call whose next attempt was not let out, after it had waited.
+func (c *call) refused(refusal *admit.Refusal, waited time.Duration) (*http.Response, error) {
 	e := c.refusalError(refusal, waited)
 	c.waited += waited
 	if c.t.observer != nil {

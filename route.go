@@ -80,8 +80,8 @@ func (r *router) add(pattern string, earlier []Route) error {
 	if err := register(http.NewServeMux(), pattern); err != nil {
 		return fieldError("Pattern", fmt.Sprintf("%q", pattern), err.Error())
 	}
-	if host := patternHost(pattern); host != matchableHost(host) {
-		return fieldError("Pattern", fmt.Sprintf("%q", pattern), "its host must be in lower case, with no scheme, port or trailing dot")
+	if slip := slipIn(pattern); slip != "" {
+		return fieldError("Pattern", fmt.Sprintf("%q", pattern), slip)
 	}
 	if register(r.mux, pattern) == nil {
 		return nil
@@ -106,9 +106,22 @@ func register(mux *http.ServeMux, patterns ...string) (err error) {
 	return nil
 }
 
-func patternHost(pattern string) string {
-	head, _, _ := strings.Cut(pattern, "/")
-	return head[strings.LastIndexAny(head, " \t")+1:]
+// slipIn says what keeps a pattern that the mux accepts from matching the
+// requests that were meant, or returns "".
+func slipIn(pattern string) string {
+	head, path, _ := strings.Cut(pattern, "/")
+	i := strings.LastIndexAny(head, " \t") + 1
+	switch method, host := head[:i], head[i:]; {
+	case method != strings.ToUpper(method):
+		return "its method must be in upper case"
+	case host != matchableHost(host):
+		return "its host must be in lower case, with no scheme, port or trailing dot"
+	case strings.ContainsAny(path, "?# \t"):
+		return `its path cannot hold a query or a space; escape a literal one, as in "%20"`
+	case strings.Contains(path, "*"), strings.Contains("/"+path, "/:"):
+		return `write a wildcard as "{name}", or end in "/" to match all below`
+	}
+	return ""
 }
 
 func matchableHost(host string) string {

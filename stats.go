@@ -1,8 +1,6 @@
 package weir
 
 import (
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/admit"
@@ -21,7 +19,7 @@ type KeyStats struct {
 	Detail     string
 
 	Circuit   Circuit
-	Paused    time.Duration // what is left of an operator's pause
+	Pause     time.Duration // what is left of an operator's pause
 	StoreDown bool
 
 	Limits     []LimitStats // the key's and its routes'
@@ -100,9 +98,7 @@ var (
 // Stats returns a snapshot of each key in use, sorted by key. It does not ask
 // the store, and its cost grows with the number of keys and partitions.
 func (t *Transport) Stats() []KeyStats {
-	stats := convert(t.shaper.Stats(), keyStats)
-	slices.SortFunc(stats, func(a, b KeyStats) int { return strings.Compare(a.Key, b.Key) })
-	return stats
+	return convert(t.shaper.Stats(), keyStats)
 }
 
 func keyStats(s admit.KeyStats) KeyStats {
@@ -114,7 +110,7 @@ func keyStats(s admit.KeyStats) KeyStats {
 		Constraint: constraints[s.Constraint],
 		Detail:     s.Detail,
 		Circuit:    circuits[s.Circuit],
-		Paused:     s.Paused,
+		Pause:      s.Paused,
 		StoreDown:  s.StoreDown,
 		Limits:     convert(s.Limits, limitStats),
 		Partitions: convert(s.Partitions, partitionStats),

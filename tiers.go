@@ -188,7 +188,7 @@ func (ts *tiers) fetch(ctx context.Context, t *tier) {
 	} else {
 		ttl = min(ttl, lookupRetry)
 		if ts.observer != nil && ts.ctx.Err() == nil {
-			failure := &lookupError{cause: err}
+			failure := &maskedError{"PartitionLimits", err}
 			ts.observer.emit(context.Background(), &Event{Kind: EventLookupFailed, Key: t.id.key, Err: failure})
 		}
 	}
@@ -227,9 +227,3 @@ func (ts *tiers) stop() {
 	defer ts.mu.Unlock()
 	ts.cancel()
 }
-
-// A lookupError hides the text of its cause, which may quote the partition.
-type lookupError struct{ cause error }
-
-func (e *lookupError) Error() string { return "weir: PartitionLimits failed: " + describe(e.cause) }
-func (e *lookupError) Unwrap() error { return e.cause }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/internal/resend"
@@ -76,13 +77,13 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	defer c.end()
 	c.prepare()
 	if !open {
-		return c.refused(&admit.Refusal{Reason: admit.Closed})
+		return c.refused(&admit.Refusal{Reason: admit.Closed}, 0)
 	}
 
 	for {
 		permit, refusal := c.wait()
 		if refusal != nil {
-			return c.refused(refusal)
+			return c.refused(refusal, permit.Waited())
 		}
 		var a attempt
 		c.send(&permit, &a)
@@ -91,7 +92,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			return c.result(&a)
 		}
 		if refusal := c.sleep(a.ended, resume); refusal != nil {
-			return c.refused(refusal)
+			return c.refused(refusal, time.Since(a.ended))
 		}
 	}
 }

@@ -54,33 +54,33 @@ type Policy struct {
 
 	// Budget is how many retries after server errors and lost replies each key
 	// has in hand, so that retries cannot multiply an outage. Five successes
-	// earn one back, and time alone refills it in 100 s. Retries of throttled
-	// calls are paced instead, and cost nothing. Zero means 100; negative, no
+	// earn one back, and time alone refills it in 100 s. Retries after a 429 or
+	// the like are paced instead, and cost nothing. Zero means 100; negative, no
 	// bound.
 	Budget int
 }
 
 const longestDelay = 24 * time.Hour
 
-// Validate returns an error that names the field at fault if p cannot be used.
+// Validate returns an error that begins with the field at fault if p cannot be used.
 func (p Policy) Validate() error {
 	switch {
 	case p.MaxAttempts < 0:
-		return fmt.Errorf("retry: MaxAttempts is %d; it must not be negative, and 1 turns retries off", p.MaxAttempts)
+		return fmt.Errorf("MaxAttempts is %d; it must not be negative, and 1 turns retries off", p.MaxAttempts)
 	case p.BaseDelay < 0 || p.BaseDelay > longestDelay:
-		return fmt.Errorf("retry: BaseDelay is %v; it must be from 0 to 24h", p.BaseDelay)
+		return fmt.Errorf("BaseDelay is %v; it must be from 0 to 24h", p.BaseDelay)
 	case p.MaxDelay < 0 || p.MaxDelay > longestDelay:
-		return fmt.Errorf("retry: MaxDelay is %v; it must be from 0 to 24h", p.MaxDelay)
+		return fmt.Errorf("MaxDelay is %v; it must be from 0 to 24h", p.MaxDelay)
 	case p.MaxDelay > 0 && p.MaxDelay < p.BaseDelay:
-		return fmt.Errorf("retry: MaxDelay is %v; it must be at least BaseDelay, %v", p.MaxDelay, p.BaseDelay)
+		return fmt.Errorf("MaxDelay is %v; it must be at least BaseDelay, %v", p.MaxDelay, p.BaseDelay)
 	case p.AttemptTimeout < 0:
-		return fmt.Errorf("retry: AttemptTimeout is %v; it must not be negative", p.AttemptTimeout)
+		return fmt.Errorf("AttemptTimeout is %v; it must not be negative", p.AttemptTimeout)
 	case p.GenerateIdempotencyHeader != "" && !isHeaderName(p.GenerateIdempotencyHeader):
-		return fmt.Errorf("retry: GenerateIdempotencyHeader is %q, which is not a header name", p.GenerateIdempotencyHeader)
+		return fmt.Errorf("GenerateIdempotencyHeader is %q, which is not a header name", p.GenerateIdempotencyHeader)
 	}
 	for i, name := range p.IdempotencyHeaders {
 		if !isHeaderName(name) {
-			return fmt.Errorf("retry: IdempotencyHeaders[%d] is %q, which is not a header name", i, name)
+			return fmt.Errorf("IdempotencyHeaders[%d] is %q, which is not a header name", i, name)
 		}
 	}
 	return nil

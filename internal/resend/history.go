@@ -35,14 +35,14 @@ type doubt uint8
 
 const (
 	certain doubt = iota // it has not
-	erred                // it answered with an error that leaves the matter open
-	lost                 // it never answered
+	busy                 // it said only that it was busy, which leaves the matter open
+	open                 // it failed, or never answered
 )
 
 // A History is what a call's attempts so far may have done. Doubt only grows:
 // no later refusal says anything about an earlier attempt.
 type History struct {
-	write      bool // applying it twice, or unnoticed, would do harm
+	write      bool
 	keyed      bool
 	repeatable bool // by its method or its key
 	doubt      doubt
@@ -57,7 +57,10 @@ func NewHistory(method string, keyed bool) History {
 
 // FollowWrite notes that the call continues, by a redirect, a write that may
 // have been applied.
-func (h *History) FollowWrite() { h.write, h.doubt = true, erred }
+func (h *History) FollowWrite() { h.write, h.doubt = true, open }
+
+// Write reports whether applying the call twice, or unnoticed, would do harm.
+func (h *History) Write() bool { return h.write }
 
 // InDoubt reports whether the call is a write that may have been applied.
 func (h *History) InDoubt() bool { return h.write && h.doubt != certain }
@@ -69,7 +72,7 @@ func (h *History) Misleading() bool { return h.write && h.misleading }
 // Record adds an attempt and says what should follow it.
 func (h *History) Record(a *Attempt) Advice {
 	if a.Replayed {
-		h.doubt = lost
+		h.doubt = open
 	}
 	advice := h.judge(a)
 	switch {
@@ -84,7 +87,7 @@ func (h *History) Record(a *Attempt) Advice {
 func (h *History) judge(a *Attempt) Advice {
 	if a.Resp == nil {
 		if !a.Unsent {
-			h.doubt = lost
+			h.doubt = open
 		}
 		h.misleading = h.doubt != certain
 		return RetryOnSpare
@@ -98,16 +101,18 @@ func (h *History) judge(a *Attempt) Advice {
 	case status == http.StatusConflict && h.keyed && earlier != certain && !forbidsRetry(a.Resp):
 		// The server is still running the earlier attempt under this key.
 		return Retry
+	case a.Report.Throttled && !transient(status):
+		h.doubt = max(earlier, busy)
+		return RetryOnSpare
+	case a.Report.Throttled, status == http.StatusRequestTimeout:
+		// Such a reply admits its own doubt, but after a graver one "busy"
+		// would pass for the whole story.
+		h.misleading, h.doubt = earlier == open, max(earlier, busy)
+		return RetryOnSpare
 	case transient(status):
-		// Such a reply admits its own doubt, but after a lost one "busy" or
-		// "timed out" would pass for the whole story.
-		h.misleading = earlier == lost && (a.Report.Throttled || status == http.StatusRequestTimeout)
-		h.doubt = max(earlier, erred)
+		h.misleading, h.doubt = false, open
 		return RetryOnSpare
-	case a.Report.Throttled:
-		h.doubt = max(earlier, erred)
-		return RetryOnSpare
-	case status == http.StatusUnauthorized, status == http.StatusProxyAuthRequired:
+	case status == http.StatusUnauthorized, status == http.StatusForbidden, status == http.StatusProxyAuthRequired:
 		// Credentials are checked before the key is looked up, and may have
 		// expired since the earlier attempt.
 		return Finish

@@ -36,6 +36,20 @@ func (k KeyHeaders) In(h http.Header) bool {
 	return false
 }
 
+// HideBlankKey returns req, which has no key, in a form that net/http will not
+// send again by itself, as it would on seeing even a blank Idempotency-Key. The
+// header is still sent, under a spelling that net/http does not look for.
+func HideBlankKey(req *http.Request) *http.Request {
+	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
+		if values, ok := req.Header[name]; ok {
+			req = req.Clone(req.Context())
+			delete(req.Header, name)
+			req.Header[strings.ToLower(name)] = values
+		}
+	}
+	return req
+}
+
 // NewKey returns a random UUID, the one form of key that every API accepts.
 func NewKey() string {
 	var b [16]byte
