@@ -1,0 +1,124 @@
+// Command bench measures weir beside the libraries that one might pick instead,
+// and prints each figure beside its target, as Markdown.
+//
+//	go run .                  # everything but the soak, in about ten minutes
+//	go run . -short           # a quick look, with noisier figures
+//	go run . -run cost,pace   # some sections
+//	go run . -run soak
+//
+// It needs a Unix system. The servers section needs nginx, node and npm, and
+// the redis and soak sections need redis-server. It starts its own servers, on
+// loopback. A missed target is a result, not an error: the exit status says only
+// whether everything could be measured.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// A section is one subject's measurements.
+type section struct {
+	name, title string
+	run         func(*testing.T, *suite)
+}
+
+var sections = []section{
+	{"cost", "Cost of a call", runCost},
+	{"scale", "Many waiters, tenants and keys", runScale},
+	{"learn", "Told nothing", runLearn},
+	{"pace", "Pace on the real clock", runPace},
+	{"servers", "Real servers", runServers},
+}
+
+// A suite is one run of the command.
+type suite struct {
+	report
+	short bool
+	chart string // the file to draw in, if any
+	soak  time.Duration
+}
+
+// length returns how long to run what takes full in a complete run.
+func (s *suite) length(full time.Duration) time.Duration {
+	if s.short {
+		return full / 5
+	}
+	return full
+}
+
+func main() {
+	s := &suite{report: report{out: os.Stdout}}
+	flags := flag.NewFlagSet("bench", flag.ExitOnError)
+	names := flags.String("run", "cost,scale,learn,pace,servers", "the `sections` to run, out of "+sectionNames())
+	flags.BoolVar(&s.short, "short", false, "run each measurement for a fifth of the time")
+	flags.StringVar(&s.chart, "chart", "../docs/chart.svg", "the SVG or PNG `file` that a full learn section draws; empty for none")
+	flags.DurationVar(&s.soak, "soak", 10*time.Minute, "the length of the soak section")
+	_ = flags.Parse(os.Args[1:]) // It exits on an error.
+
+	chosen, err := pickSections(*names)
+	if err == nil && flags.NArg() > 0 {
+		err = fmt.Errorf("unexpected argument %q: name sections with -run", flags.Arg(0))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(2)
+	}
+
+	// Virtual time is to be had only inside a test, so the command runs as one.
+	os.Args = os.Args[:1]
+	everything := func(_, _ string) (bool, error) { return true, nil }
+	testing.Main(everything, []testing.InternalTest{{Name: "bench", F: func(t *testing.T) {
+		s.run(t, chosen)
+		if !t.Failed() {
+			os.Exit(0) // before package testing prints "PASS" under a missed target
+		}
+	}}}, nil, nil)
+}
+
+func (s *suite) run(t *testing.T, chosen []section) {
+	must(t, flag.Set("test.benchtime", s.length(250*time.Millisecond).String()))
+	start := time.Now()
+	s.say("%s on %s/%s with %d CPUs.", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0))
+	for _, section := range chosen {
+		s.say("## %s", section.title)
+		t.Run(section.name, func(t *testing.T) { section.run(t, s) })
+	}
+	s.say("%d targets met and %d missed, in %v.", s.met, s.missed, time.Since(start).Round(time.Second))
+}
+
+func pickSections(list string) ([]section, error) {
+	var chosen []section
+	for _, name := range strings.Fields(strings.ReplaceAll(list, ",", " ")) {
+		i := slices.IndexFunc(sections, func(s section) bool { return strings.EqualFold(s.name, name) })
+		if i < 0 {
+			return nil, fmt.Errorf("no section %q: choose from %s", name, sectionNames())
+		}
+		chosen = append(chosen, sections[i])
+	}
+	if chosen == nil {
+		return nil, fmt.Errorf("-run names no section: choose from %s", sectionNames())
+	}
+	return chosen, nil
+}
+
+func sectionNames() string {
+	var names []string
+	for _, s := range sections {
+		names = append(names, s.name)
+	}
+	return strings.Join(names, ", ")
+}
+
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"bytes"
+	"embed"
+	"fmt"
+	"io/fs"
+	"math"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+)
+
+//go:embed servers/nginx.conf servers/express.js servers/package.json
+var serverFiles embed.FS
+
+const (
+	nginxRate, nginxBurst = 100, 5 // as in nginx.conf
+
+	expressLimit  = 500
+	expressWindow = 10 * time.Second
+)
+
+// A match sets clients against a real server. Each has a path, and so a quota,
+// of its own.
+type match struct {
+	name          string
+	url           string
+	limit         int // what the clients are told, if anything
+	capacity      float64
+	used, refused float64 // weir's targets, in percent
+}
+
+func runServers(t *testing.T, s *suite) {
+	length := s.length(30 * time.Second)
+	s.say("%d busy callers for %v from a cold start, on loopback. nginx allows %d a second; "+
+		"express-rate-limit allows %d in %v, and the clients are told nothing.", busyCallers, length, nginxRate, expressLimit, expressWindow)
+	tbl := s.scoreTable()
+	defer tbl.end()
+	t.Run("nginx", func(t *testing.T) {
+		url, capacity := startNginx(t), nginxRate*length.Seconds()
+		play(t, tbl, length,
+			match{"nginx, burst 5, told nothing", url + "/burst/untold", 0, capacity + nginxBurst, 90, 3},
+			match{"nginx, burst 5, told twice the rate", url + "/burst/misled", 2 * nginxRate, capacity + nginxBurst, 90, 3})
+		// With no burst, any jitter is a refusal, so nothing else runs meanwhile.
+		play(t, tbl, length, match{"nginx, no burst, told the rate", url + "/strict/told", nginxRate, capacity, 85, 2})
+	})
+	t.Run("express", func(t *testing.T) {
+		// A window starts at its first request, so the run is a whole number of them.
+		url, windows := startExpress(t), math.Ceil(ratio(length, expressWindow))
+		var matches []match
+		for _, mode := range []string{"legacy", "draft-6", "draft-7", "draft-8"} {
+			matches = append(matches, match{"express-rate-limit, " + mode, url + "/" + mode, 0, windows * expressLimit, 90, 0.5})
+		}
+		play(t, tbl, time.Duration(windows)*expressWindow, matches...)
+	})
+}
+
+// play runs the matches side by side, and adds their scores to the table.
+func play(t *testing.T, tbl *table, length time.Duration, matches ...match) {
+	var trials sync.WaitGroup
+	var rows []func()
+	for _, m := range matches {
+		clients := untold
+		if m.limit > 0 {
+			clients = told
+		}
+		for i, c := range clients {
+			var s score
+			trials.Go(func() {
+				conns := &http.Transport{MaxIdleConnsPerHost: busyCallers}
+				defer conns.CloseIdleConnections()
+				wrap := func(base http.RoundTripper) http.RoundTripper { return c.wrap(t, base, m.limit) }
+				s = runTrial(conns, fmt.Sprintf("%s/%d", m.url, i), length, wrap).score(m.capacity)
+			})
+			rows = append(rows, func() { tbl.scoreRow(c.owes(s.against(m.used, m.refused)), m.name, c, s) })
+		}
+	}
+	trials.Wait()
+	for _, add := range rows {
+		add()
+	}
+}
+
+func startNginx(t *testing.T) (url string) {
+	dir, addr := serverDir(t), freeAddr(t)
+	file := filepath.Join(dir, "nginx.conf")
+	conf, err := os.ReadFile(file)
+	must(t, err)
+	must(t, os.WriteFile(file, bytes.ReplaceAll(conf, []byte("ADDRESS"), []byte(addr.String())), 0o600))
+	program := "nginx"
+	if _, err := exec.LookPath(program); err != nil {
+		program = "/usr/sbin/nginx" // Debian's, which is not on a user's PATH
+	}
+	return serve(t, addr, exec.Command(program, "-p", dir, "-c", file, "-e", "stderr"))
+}
+
+func startExpress(t *testing.T) (url string) {
+	dir, addr := serverDir(t), freeAddr(t)
+	install := exec.Command("npm", "install", "--ignore-scripts", "--no-audit", "--no-fund")
+	install.Dir = dir
+	if out, err := install.CombinedOutput(); err != nil {
+		t.Fatalf("npm install: %v\n%s", err, out)
+	}
+	return serve(t, addr, exec.Command("node", filepath.Join(dir, "express.js"),
+		strconv.Itoa(addr.Port), strconv.Itoa(expressLimit), strconv.FormatInt(expressWindow.Milliseconds(), 10)))
+}
+
+// serverDir returns a temporary copy of the servers' files.
+func serverDir(t *testing.T) string {
+	files, err := fs.Sub(serverFiles, "servers")
+	must(t, err)
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, files))
+	return dir
+}
+
+func freeAddr(t *testing.T) *net.TCPAddr {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer l.Close()
+	return l.Addr().(*net.TCPAddr)
+}
+
+// serve starts a server and waits until it listens.
+func serve(t *testing.T, addr net.Addr, cmd *exec.Cmd) (url string) {
+	start(t, cmd)
+	await(t, cmd.Path+" to listen", func() bool {
+		conn, err := net.Dial("tcp", addr.String())
+		return err == nil && conn.Close() == nil
+	})
+	return "http://" + addr.String()
+}
+
+// start runs a process until the test ends.
+func start(t *testing.T, cmd *exec.Cmd) {
+	cmd.Stderr = os.Stderr
+	must(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill() // It may have ended already.
+		_ = cmd.Wait()
+	})
+}
+
+func await(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for giveUp := time.Now().Add(30 * time.Second); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(giveUp) {
+			t.Fatal("gave up waiting for", what)
+		}
+	}
+}
