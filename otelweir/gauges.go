@@ -1,0 +1,156 @@
+package otelweir
+
+import (
+	"errors"
+	"slices"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/weir/weir"
+)
+
+type gauge int
+
+const (
+	queueSize gauge = iota
+	activeAttempts
+	constraint
+	circuitState
+	storeDown
+	pauseLeft
+	holdLeft
+	pace
+	limitUtilization
+	budgetUtilization
+	budgetRemaining
+	budgetReset
+)
+
+// A merge says how the partitions of a key, or the keys in "_OTHER", make one
+// series. Unless they add up, the one in most trouble shows.
+type merge int
+
+const (
+	sum merge = iota
+	highest
+	lowest
+)
+
+var gaugeSpecs = [...]struct {
+	spec
+	merge merge
+}{
+	queueSize:         {spec{"weir.queue.size", "{call}", "Calls that are waiting."}, sum},
+	activeAttempts:    {spec{"weir.attempt.active", "{attempt}", "Attempts that are on the wire."}, sum},
+	constraint:        {spec{"weir.constrained", "{key}", "1 for what most of the calls wait for."}, sum},
+	circuitState:      {spec{"weir.circuit.status", "{key}", "1 for the state of the key's worst breaker, 0 for the others."}, sum},
+	storeDown:         {spec{"weir.store.down", "{key}", "1 while the store's outage policy applies."}, sum},
+	pauseLeft:         {spec{"weir.pause.remaining", "s", "What is left of an operator's pause."}, highest},
+	holdLeft:          {spec{"weir.hold.remaining", "s", "What is left of the longest stop that a server caused."}, highest},
+	pace:              {spec{"weir.pace", "{call}/s", "The slowest pace that was learned from refusals."}, lowest},
+	limitUtilization:  {spec{"weir.limit.utilization", "1", "The share of a configured limit that is used."}, highest},
+	budgetUtilization: {spec{"weir.budget.utilization", "1", "The share of a stated budget that is spent."}, highest},
+	budgetRemaining:   {spec{"weir.budget.remaining", "{unit}", "What is left of a stated budget."}, lowest},
+	budgetReset:       {spec{"weir.budget.reset", "s", "Time until a stated budget is renewed."}, highest},
+}
+
+func (o *Observer) createGauges() error {
+	var errs [len(gaugeSpecs)]error
+	for i, s := range gaugeSpecs {
+		unit, description := metric.WithUnit(s.unit), metric.WithDescription(s.description)
+		if s.merge == sum {
+			o.gauges[i], errs[i] = o.meter.Float64ObservableUpDownCounter(s.name, unit, description)
+		} else {
+			o.gauges[i], errs[i] = o.meter.Float64ObservableGauge(s.name, unit, description)
+		}
+	}
+	return errors.Join(errs[:]...)
+}
+
+// readings are the values of one collection.
+type readings map[series]reading
+
+type series struct {
+	gauge gauge
+	attrs attribute.Distinct
+}
+
+type reading struct {
+	attrs attribute.Set
+	value float64
+}
+
+func (r readings) add(g gauge, value float64, key string, optional ...attribute.KeyValue) {
+	attrs := attribute.NewSet(labels(key, slices.Clone(optional)...)...)
+	id := series{g, attrs.Equivalent()}
+	if old, ok := r[id]; ok {
+		switch gaugeSpecs[g].merge {
+		case sum:
+			value += old.value
+		case highest:
+			value = max(value, old.value)
+		case lowest:
+			value = min(value, old.value)
+		}
+	}
+	r[id] = reading{attrs, value}
+}
+
+// circuitStates is in order of growing trouble.
+var circuitStates = []weir.Circuit{weir.CircuitClosed, weir.CircuitHalfOpen, weir.CircuitOpen}
+
+func (o *Observer) read(stats []weir.KeyStats) readings {
+	r := make(readings)
+	for _, k := range stats {
+		key := o.keys.admit(k.Key)
+		r.add(queueSize, float64(k.Waiting), key)
+		r.add(activeAttempts, float64(k.InFlight), key)
+		r.add(storeDown, oneIf(k.StoreDown), key)
+		r.add(pauseLeft, k.Pause.Seconds(), key)
+		if k.Constraint != "" {
+			r.add(constraint, 1, key, attrConstraint.String(string(k.Constraint)))
+		}
+		o.readLimits(r, key, k.Limits)
+		worst := slices.Index(circuitStates, k.Circuit)
+		for _, p := range k.Partitions {
+			worst = max(worst, slices.Index(circuitStates, p.Circuit))
+			o.readPartition(r, key, &p)
+		}
+		for i, state := range circuitStates {
+			r.add(circuitState, oneIf(i == worst), key, attrCircuit.String(string(state)))
+		}
+	}
+	return r
+}
+
+func (o *Observer) readPartition(r readings, key string, p *weir.PartitionStats) {
+	r.add(holdLeft, p.Hold.Seconds(), key)
+	if p.Pace > 0 {
+		r.add(pace, p.Pace, key)
+	}
+	o.readLimits(r, key, p.Limits)
+	for _, b := range p.Budgets {
+		// Past its reset, what was left of a budget says nothing about it.
+		if b.Limit <= 0 || b.Reset <= 0 {
+			continue
+		}
+		id := []attribute.KeyValue{attrBudgetName.String(o.budgets.admit(b.Name)), attrBudgetUnit.String(o.units.admit(b.Unit))}
+		r.add(budgetUtilization, 1-float64(b.Remaining)/float64(b.Limit), key, id...)
+		r.add(budgetRemaining, float64(b.Remaining), key, id...)
+		r.add(budgetReset, b.Reset.Seconds(), key, id...)
+	}
+}
+
+func (o *Observer) readLimits(r readings, key string, limits []weir.LimitStats) {
+	for _, l := range limits {
+		r.add(limitUtilization, float64(l.Used)/float64(l.Count), key, attrLimit.String(o.limits.admit(l.Limit)), attrRoute.String(l.Route))
+	}
+}
+
+func oneIf(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
