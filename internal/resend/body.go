@@ -13,7 +13,7 @@ type Body struct {
 	req    *http.Request
 	limit  int64
 	opened bool
-	tape   *tape // nil unless the body is being recorded
+	tape   *tape // nil unless the body is one-shot
 }
 
 // NewBody returns the Body of req. If req has no GetBody, up to limit bytes are
@@ -38,10 +38,14 @@ func (b *Body) Open() (body io.ReadCloser, replaced bool, err error) {
 			err = errors.New("weir: GetBody returned no body")
 		}
 		return body, true, err
-	case b.req.GetBody != nil || b.limit <= 0 || b.req.ContentLength > b.limit:
+	case b.req.GetBody != nil:
 		return b.req.Body, false, nil
 	}
-	b.tape = &tape{src: b.req.Body, limit: b.limit, length: b.req.ContentLength}
+	// Even a tape with no room tells whether the body was touched, or failed.
+	b.tape = &tape{src: b.req.Body, length: b.req.ContentLength}
+	if b.req.ContentLength <= b.limit {
+		b.tape.limit = max(b.limit, 0)
+	}
 	return b.tape.play(), true, nil
 }
 
@@ -54,7 +58,8 @@ func (b *Body) Rewind() bool {
 	return b.empty() || b.req.GetBody != nil
 }
 
-// Failed reports whether the caller's own reader is known to have failed.
+// Failed reports whether the caller's own reader is known to have failed, or to
+// have ended short of the declared length.
 func (b *Body) Failed() bool { return b.tape != nil && b.tape.failed() }
 
 // Close says that no attempt follows. The last one may still be reading.
@@ -76,6 +81,7 @@ type tape struct {
 
 	mu       sync.Mutex
 	recorded []byte
+	taken    int64   // from the source
 	err      error   // how the source ended
 	player   *player // the only one that may read; nil between attempts
 	reading  bool    // a Read of the source is under way
@@ -93,7 +99,7 @@ func (t *tape) play() *player {
 
 // wholeLocked reports whether the recording needs nothing more from the source.
 func (t *tape) wholeLocked() bool {
-	return !t.partial && (errors.Is(t.err, io.EOF) || t.length > 0 && int64(len(t.recorded)) == t.length)
+	return !t.partial && (errors.Is(t.err, io.EOF) || t.length > 0 && t.taken == t.length)
 }
 
 func (t *tape) rewind() bool {
@@ -112,7 +118,7 @@ func (t *tape) rewind() bool {
 func (t *tape) failed() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.err != nil && !errors.Is(t.err, io.EOF)
+	return t.err != nil && (!errors.Is(t.err, io.EOF) || t.taken < t.length)
 }
 
 func (t *tape) finish() {
@@ -177,7 +183,7 @@ func (p *player) record(data []byte, err error) {
 		return // what an interrupted source says, even io.EOF, is not its body
 	}
 	t.err = err
-	if t.partial || t.finished || int64(len(t.recorded)+len(data)) > t.limit {
+	if t.taken += int64(len(data)); t.partial || t.finished || t.taken > t.limit {
 		t.partial, t.recorded = true, nil
 		return
 	}
