@@ -32,20 +32,28 @@ func ByHost(req *http.Request) string {
 //
 // The header must be set by the time weir sees the request, not by Config.Base.
 func ByHeader(name string) func(*http.Request) string {
-	name = strings.TrimSpace(name)
-	canonical := http.CanonicalHeaderKey(name)
+	name = http.CanonicalHeaderKey(strings.TrimSpace(name))
 	return func(req *http.Request) string {
-		values := req.Header[canonical]
-		if values == nil {
-			values = req.Header[name]
-		}
-		value := strings.Join(values, "\n")
+		value := strings.Join(headerValues(req.Header, name), "\n")
 		if value == "" {
 			return ""
 		}
 		sum := sha256.Sum256([]byte(value))
 		return hex.EncodeToString(sum[:8])
 	}
+}
+
+// headerValues also finds a header that was put in the map in another case.
+func headerValues(h http.Header, canonical string) []string {
+	if values, ok := h[canonical]; ok {
+		return values
+	}
+	for name, values := range h {
+		if strings.EqualFold(name, canonical) {
+			return values
+		}
+	}
+	return nil
 }
 
 // ByTenant names a request by the tenant from [WithTenant], or "" if it has

@@ -77,11 +77,11 @@ func newRouter(routes []Route) (*router, error) {
 // add registers a pattern. The mux's own text for a conflict cites lines of
 // this file, so the earlier route at fault is found and named instead.
 func (r *router) add(pattern string, earlier []Route) error {
-	if err := register(http.NewServeMux(), pattern); err != nil {
-		return fieldError("Pattern", fmt.Sprintf("%q", pattern), err.Error())
-	}
 	if slip := slipIn(pattern); slip != "" {
 		return fieldError("Pattern", fmt.Sprintf("%q", pattern), slip)
+	}
+	if err := register(http.NewServeMux(), pattern); err != nil {
+		return fieldError("Pattern", fmt.Sprintf("%q", pattern), err.Error())
 	}
 	if register(r.mux, pattern) == nil {
 		return nil
@@ -106,8 +106,8 @@ func register(mux *http.ServeMux, patterns ...string) (err error) {
 	return nil
 }
 
-// slipIn says what keeps a pattern that the mux accepts from matching the
-// requests that were meant, or returns "".
+// slipIn says what keeps a pattern from matching the requests that were meant,
+// or returns "". The mux would accept most of these slips.
 func slipIn(pattern string) string {
 	head, path, _ := strings.Cut(pattern, "/")
 	i := strings.LastIndexAny(head, " \t") + 1
