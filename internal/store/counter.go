@@ -52,11 +52,15 @@ func ceil(m Micros) Micros  { return Micros(math.Ceil(float64(m))) }
 // interval is the time that one unit takes at the counter's rate.
 func (c *Counter) interval() Micros { return c.Period / Micros(c.Count) }
 
+// span is the time that units take. The conversion keeps the product from being
+// fused with a later sum, which would round differently from Lua.
+func (c *Counter) span(units float64) Micros { return Micros(units * float64(c.interval())) }
+
 // spacing is the time that one slot takes from a counter that spaces them.
 func (s *tally) spacing(c *Counter) Micros {
 	switch c.Kind {
 	case Leaky, Token:
-		return c.interval() * Micros(c.Cost)
+		return c.span(c.Cost)
 	case Stated:
 		if s.used+c.Cost > s.plan.Ceiling {
 			return s.plan.Gap
@@ -76,7 +80,7 @@ func (s *tally) earliest(c *Counter, t Micros) Micros {
 	case Leaky:
 		return max(t, s.at+floor(max(s.debt, c.MinGap)))
 	case Token:
-		return max(t, s.at+floor(s.debt-Micros(c.Burst-c.Cost)*c.interval()))
+		return max(t, s.at+floor(s.debt-c.span(c.Burst-c.Cost)))
 	case Fixed:
 		if t < s.end && s.used+c.Cost > c.Count {
 			return s.end
@@ -129,6 +133,30 @@ func (s *tally) earliestStated(c *Counter) Micros {
 	return min(s.at+floor(p.Interval*Micros(s.lastCost)), probe)
 }
 
+// room returns how many more slots surely fit at s.at, where one was just taken.
+func (s *tally) room(c *Counter) float64 {
+	cost, left := max(c.Cost, 1), 0.0
+	switch c.Kind {
+	case Leaky:
+		if c.MinGap >= 1 {
+			return 0
+		}
+		return math.Ceil(float64((1 - s.debt) / c.span(cost)))
+	case Token:
+		left = c.Burst - s.level(c, s.at)
+	case Stated:
+		if s.plan.Seq == 0 {
+			return math.MaxFloat64
+		}
+		if left = s.plan.Free - s.used; c.Unspaced {
+			left = s.plan.Ceiling - s.used
+		}
+	default:
+		left = c.Count - s.level(c, s.at)
+	}
+	return math.Floor(left / cost)
+}
+
 // window returns the state of a Fixed or Sliding counter as it will be at t.
 func (s *tally) window(c *Counter, t Micros) (prev, used float64, end Micros) {
 	if t < s.end {
@@ -158,9 +186,9 @@ func (s *tally) take(c *Counter, t Micros, units float64, waited bool) {
 		}
 		prepaid := min(s.credit, units)
 		s.credit -= prepaid
-		s.debt += Micros(units-prepaid) * c.interval()
+		s.debt += c.span(units - prepaid)
 	case Token:
-		s.debt = max(s.debt-(t-s.at), 0) + Micros(units)*c.interval()
+		s.debt = max(s.debt-(t-s.at), 0) + c.span(units)
 	case Fixed, Sliding:
 		s.prev, s.used, s.end = s.window(c, t)
 		s.used += units
@@ -176,7 +204,7 @@ func (s *tally) take(c *Counter, t Micros, units float64, waited bool) {
 		s.used += units
 	case Stated:
 		s.used += units
-		s.lastCost = units
+		s.lastCost = c.Cost
 	}
 	s.at = t
 }
@@ -201,7 +229,7 @@ func (s *tally) adjust(c *Counter, a Adjustment, now Micros) {
 	switch c.Kind {
 	case Leaky, Token:
 		owed := max(s.debt-max(now-s.at, 0), 0)
-		back := Micros(-a.Units) * c.interval()
+		back := c.span(-a.Units)
 		s.debt -= min(back, owed)
 		if c.Kind == Leaky && back > owed {
 			s.credit = min(s.credit+float64((back-owed)/c.interval()), c.Count)

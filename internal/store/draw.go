@@ -20,10 +20,14 @@ func (t *Table) draw(x *Exchange) {
 	}
 
 	for {
-		for i, s := range t.tallies {
-			s.take(&x.Counters[i], due, x.Counters[i].Cost, x.Waited)
+		t.grant(x, due, 1)
+		most := x.Want
+		if due <= start+atOnce {
+			most += x.Spare
 		}
-		x.Slots = append(x.Slots, due)
+		if more := t.room(x, most-len(x.Slots)); more > 0 {
+			t.grant(x, due, more)
+		}
 		x.Back = due
 		if bound != Unbound {
 			x.Bound = bound
@@ -44,6 +48,26 @@ func (t *Table) draw(x *Exchange) {
 		k.back, k.due, k.step, k.standing = x.Back, due, t.step(x, bound), true
 		t.tallies[bound].enter(k)
 	}
+}
+
+// grant takes n slots at one instant.
+func (t *Table) grant(x *Exchange, at Micros, n int) {
+	for i, s := range t.tallies {
+		s.take(&x.Counters[i], at, float64(n)*x.Counters[i].Cost, x.Waited)
+	}
+	for range n {
+		x.Slots = append(x.Slots, at)
+	}
+}
+
+// room returns how many more slots, up to most, fit at the instant of the last.
+// Taking those together makes a large batch as cheap as a small one.
+func (t *Table) room(x *Exchange, most int) int {
+	n := float64(most)
+	for i := 0; n > 0 && i < len(t.tallies); i++ {
+		n = min(n, t.tallies[i].room(&x.Counters[i]))
+	}
+	return int(max(n, 0))
 }
 
 // next returns the earliest slot from the given instant on that suits every

@@ -110,7 +110,7 @@ type Exchange struct {
 	Horizon Micros // nor further off than Lead plus this; 0: no tickets either
 	Span    Micros // nor this long after the first of its batch
 
-	Result
+	Result `json:"-"`
 }
 
 // Values of [Result.Bound] that are not an index into the counters.
@@ -129,7 +129,8 @@ type Result struct {
 	Back     Micros   // when to draw again
 	Passed   bool     // a higher rank's ticket is ahead
 	News     News
-	Degraded bool // the shared store is down, and its outage policy answered
+	Degraded bool  // the shared store is down, and its outage policy answered
+	Cause    error // with Degraded: why it is down
 }
 
 // Kind is a counter's algorithm. The values are part of the stored format.
@@ -171,7 +172,7 @@ type Counter struct {
 	Unspaced bool // Stated: ignore Plan.Interval
 
 	// Adjust corrects earlier slots. A backend applies it at most once.
-	Adjust []Adjustment
+	Adjust []Adjustment `json:",omitempty"`
 
 	// Used comes back as the units that now count against the limit. For
 	// Stated it goes both ways, and is all that was ever drawn.

@@ -1,0 +1,68 @@
+// Package fleet knows where a fleet's state lies in Redis, and lets an operator
+// read and steer it.
+package fleet
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/weir/weir/internal/store"
+)
+
+// DefaultPrefix starts every name unless another is chosen.
+const DefaultPrefix = "weir"
+
+// What follows a key's [Layout.Record] in the names of its other records.
+const (
+	ReplicasSuffix  = ":replicas"
+	PartitionSuffix = ":p:" // then the partition
+	CounterSuffix   = ":c:" // then the counter's name
+	RejoinSuffix    = ":rejoin"
+)
+
+// emptyTag stands for the empty key, since Cluster ignores an empty hash tag.
+const emptyTag = "%"
+
+// A Layout names the records under one prefix.
+type Layout struct{ root string }
+
+// NewLayout returns the layout for a prefix, or for [DefaultPrefix] if it is
+// empty. A closing colon is optional.
+func NewLayout(prefix string) (Layout, error) {
+	if strings.ContainsAny(prefix, "{}") {
+		return Layout{}, fmt.Errorf("prefix %q has a brace, which Redis Cluster would take for a hash tag", prefix)
+	}
+	return Layout{cmp.Or(strings.TrimSuffix(prefix, ":"), DefaultPrefix) + ":v1"}, nil
+}
+
+// Record returns the name of a key's own record.
+func (l Layout) Record(key string) string { return l.root + ":{" + Tag(key) + "}" }
+
+// Channel returns the name of the channel for notices.
+func (l Layout) Channel() string { return l.root + ":news" }
+
+// Rejoin returns the name of the mark by which replicas end an outage together.
+func (l Layout) Rejoin() string { return l.root + RejoinSuffix }
+
+// Tag spells a key without braces, glob characters or control characters.
+func Tag(key string) string { return cmp.Or(url.PathEscape(key), emptyTag) }
+
+func untag(tag string) (key string, ok bool) {
+	if tag == emptyTag {
+		return "", true
+	}
+	key, err := url.PathUnescape(tag)
+	return key, err == nil
+}
+
+// ParseNotice reads a message from [Layout.Channel].
+func ParseNotice(message string) (n store.Notice, ok bool) {
+	if json.Unmarshal([]byte(message), &n) != nil {
+		return n, false
+	}
+	n.Key, ok = untag(n.Key)
+	return n, ok
+}

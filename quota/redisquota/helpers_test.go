@@ -1,0 +1,74 @@
+package redisquota_test
+
+import (
+	"context"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/quota/redisquota"
+)
+
+// unhurried is for tests on real time, where a busy machine is not an outage.
+var unhurried = redisquota.Config{Timeout: 30 * time.Second, Outage: redisquota.FailClosed}
+
+type silent struct{}
+
+func (silent) Printf(context.Context, string, ...any) {}
+
+func TestMain(m *testing.M) {
+	redis.SetLogger(silent{})
+	os.Exit(m.Run())
+}
+
+func newStore(tb testing.TB, client redis.UniversalClient, cfg redisquota.Config) *redisquota.Store {
+	tb.Helper()
+	s, err := redisquota.New(client, cfg)
+	check(tb, err)
+	tb.Cleanup(func() { s.Close() })
+	return s
+}
+
+type failer interface {
+	Helper()
+	Fatal(...any)
+}
+
+func check(t failer, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// onEachRedis runs f on miniredis and on redis-server, whose Luas differ.
+func onEachRedis(t *testing.T, f func(*testing.T, *redis.Client)) {
+	t.Run("miniredis", func(t *testing.T) { f(t, redistest.Embedded(t)) })
+	t.Run("redis-server", func(t *testing.T) { f(t, redistest.Start(t).Client()) })
+}
+
+// advance moves on the clock of a key under the default prefix, as it would be
+// after Redis's own had stepped back.
+func advance(t failer, client redis.UniversalClient, key string, d store.Micros) {
+	t.Helper()
+	check(t, client.Eval(context.Background(), `
+		local clock = redis.call('HGET', KEYS[1], 'clock')
+		return clock and redis.call('HSET', KEYS[1], 'clock', clock + ARGV[1]) or 0`,
+		[]string{"weir:v1:{" + key + "}"}, int64(d)).Err())
+}
+
+// draw asks for slots on one counter, for one replica.
+func draw(t failer, b store.Backend, key, replica string, c store.Counter, want int) *store.Exchange {
+	t.Helper()
+	x := &store.Exchange{Key: key, Replica: replica, Counters: []store.Counter{c}, Want: want}
+	check(t, b.Exchange(context.Background(), x))
+	return x
+}
+
+func allowance(count float64) store.Counter {
+	return store.Counter{Name: "allowance", Kind: store.Log, Cost: 1, Count: count, Period: 60 * store.Minute}
+}

@@ -1,0 +1,62 @@
+-- Records are hashes. This file and the four that follow it make one script,
+-- which repeats package store's Table.Exchange step for step, under the same
+-- names. The reasons for the arithmetic are given there.
+--
+-- It must also run on miniredis, whose Lua miscompiles some multiple assignments
+-- to locals, and has no struct or cmsgpack.
+
+local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
+local format, call = string.format, redis.call
+
+local MILLISECOND, SECOND = 1000, 1000000
+local LEASE, MEMORY = 10 * SECOND, 900 * SECOND
+local NEVER = 1.7976931348623157e308
+
+local x = cjson.decode(ARGV[1])
+local now
+
+-- load reads the named fields of a hash, the first `texts` of them as text and
+-- the rest as numbers. Adding zero reads exponents that tonumber may not.
+local function load(key, fields, texts)
+  local values, record = call('HMGET', key, unpack(fields)), {}
+  for i = 1, texts do
+    record[fields[i]] = values[i] or ''
+  end
+  for i = texts + 1, #fields do
+    record[fields[i]] = (values[i] or 0) + 0
+  end
+  return record
+end
+
+-- exact keeps all of a number's digits in a reply, which would truncate it.
+local function exact(n)
+  if n % 1 == 0 and n < 9e15 and n > -9e15 then return n end
+  return format('%.17g', n)
+end
+
+local function save(key, fields, record)
+  local args = {}
+  for i, field in ipairs(fields) do
+    args[2 * i - 1], args[2 * i] = field, record[field]
+  end
+  call('HSET', key, unpack(args))
+end
+
+local function lifetime(expires)
+  return ceil(min(max(expires - now, MEMORY), 9e15) / MILLISECOND)
+end
+
+local function decodeList(text)
+  if text == '' then return {} end
+  return cjson.decode(text)
+end
+
+-- encodeList stands in for cjson.encode, which keeps only 14 digits.
+local function encodeList(list, encode)
+  if #list == 0 then return '' end
+  local items = {}
+  for i, item in ipairs(list) do
+    items[i] = encode(item)
+  end
+  return '[' .. table.concat(items, ',') .. ']'
+end

@@ -1,0 +1,162 @@
+// Package redisquota lets any number of replicas share their quotas through
+// Redis, so that a downstream sees them as one client.
+//
+// Replicas draw their turns from one timeline per key, on Redis's clock, and
+// share what they learn: holds, stated budgets, the pace and the breaker.
+// Requests themselves never reach Redis. It may be a single node, a Sentinel
+// set or a Cluster. While it is down, [Config.Outage] applies.
+package redisquota
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/fleet"
+	"github.com/weir/weir/internal/store"
+)
+
+// Config configures a [Store]. Its zero value works.
+type Config struct {
+	// Prefix starts the name of everything kept in Redis. Replicas share a
+	// quota only if they share a prefix. It may not hold braces. Empty: "weir".
+	Prefix string
+
+	// Timeout is how long Redis has to answer before it counts as down,
+	// whatever the client's own timeouts and retries. Zero: 100 ms.
+	Timeout time.Duration
+
+	// Outage says what calls do while Redis is down. Zero: [KeepShare].
+	Outage Outage
+
+	// Replicas is the expected size of the fleet. Under [KeepShare], a replica
+	// that does not know its part of a key's traffic takes one part in this
+	// many, or in as many as it last saw if that is more. Zero: 4.
+	Replicas int
+}
+
+const (
+	defaultTimeout  = 100 * time.Millisecond
+	defaultReplicas = 4
+)
+
+var errClosed = errors.New("redisquota: store is closed")
+
+// A Store counts in Redis. Put it in weir's Config; several Transports may use
+// one. It is safe for concurrent use.
+type Store struct {
+	client redis.UniversalClient
+	cfg    Config
+	layout fleet.Layout
+
+	ctx      context.Context // ends at Close
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+	failures chan string // the key whose exchange began an outage
+
+	mu       sync.Mutex
+	down     error // why Redis counts as down, or nil
+	mirrors  map[mirrorID]*mirror
+	watchers []*func(store.Notice) // replaced, never changed
+}
+
+// New returns a Store that uses client. It does not wait for Redis, and
+// succeeds while Redis is down. Call [Store.Close] when done with it.
+func New(client redis.UniversalClient, cfg Config) (*Store, error) {
+	layout, err := fleet.NewLayout(cfg.Prefix)
+	switch v := reflect.ValueOf(client); {
+	case client == nil || v.Kind() == reflect.Pointer && v.IsNil():
+		return nil, errors.New("redisquota: the Redis client is nil")
+	case err != nil:
+		return nil, fmt.Errorf("redisquota: Config.Prefix: %w", err)
+	case cfg.Timeout < 0:
+		return nil, fmt.Errorf("redisquota: Config.Timeout: %v is negative", cfg.Timeout)
+	case cfg.Replicas < 0:
+		return nil, fmt.Errorf("redisquota: Config.Replicas: %d is negative", cfg.Replicas)
+	case cfg.Outage > FailClosed:
+		return nil, fmt.Errorf("redisquota: Config.Outage: %d is not KeepShare, FailOpen or FailClosed", cfg.Outage)
+	}
+	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
+	cfg.Replicas = cmp.Or(cfg.Replicas, defaultReplicas)
+
+	s := &Store{
+		client: client, cfg: cfg, layout: layout,
+		failures: make(chan string, 1),
+		mirrors:  make(map[mirrorID]*mirror),
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.running.Go(s.listen)
+	s.running.Go(s.supervise)
+	return s, nil
+}
+
+// Close ends the Store's subscription and background work; close the
+// Transports that use it first. The client stays open. A command that a hung
+// Redis has not answered ends with the client's own timeout, or its Close.
+func (s *Store) Close() error {
+	s.cancel()
+	stopped := make(chan struct{})
+	go func() {
+		s.running.Wait()
+		close(stopped)
+	}()
+	select {
+	case <-stopped:
+	case <-time.After(s.cfg.Timeout):
+	}
+	return nil
+}
+
+// Backend implements quota.Store. It is for weir alone.
+func (s *Store) Backend() store.Backend { return backend{s} }
+
+// backend keeps the internal protocol out of Store's methods.
+type backend struct{ *Store }
+
+// Exchange implements [store.Backend].
+func (b backend) Exchange(ctx context.Context, x *store.Exchange) error {
+	if b.ctx.Err() != nil {
+		return errClosed
+	}
+	m, down := b.mirror(x)
+	if down == nil {
+		keys, args, err := b.encode(x, m)
+		if err != nil {
+			return err
+		}
+		reply, err := b.run(ctx, b.cfg.Timeout, exchangeScript, keys, args...)
+		if err == nil {
+			err = decode(reply, x, m)
+		}
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		down = b.fail(x.Key, err)
+	}
+	switch b.cfg.Outage {
+	case FailClosed:
+		return down
+	case FailOpen:
+		m.drawFreely(x)
+	case KeepShare:
+		m.drawShare(x, b.cfg.Replicas)
+	}
+	x.Degraded, x.Cause = true, down
+	return nil
+}
+
+// sleep reports whether d passed before the Store was closed.
+func (s *Store) sleep(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-s.ctx.Done():
+		return false
+	}
+}
