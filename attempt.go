@@ -17,28 +17,30 @@ import (
 // An attempt is one trip through the base transport.
 type attempt struct {
 	resend.Attempt
+	permit shaper.Permit
 	err    error  // why there is no response
 	reason Reason // the kind of err
 	gaveUp Reason // why no retry follows, if one was wanted
 
 	ended  time.Time
-	leased bool               // its response holds a concurrency slot
 	cancel context.CancelFunc // ends its own context; nil if it has none
 }
 
 // send makes one attempt. A response becomes the call's last reply.
-func (c *call) send(permit *shaper.Permit, a *attempt) {
-	c.exchange(permit, a)
-	c.reportAttempt(EventAttempt, a, a.ended.Sub(permit.Sent()))
+func (c *call) send(a *attempt) {
+	c.exchange(a)
+	if c.t.observer != nil {
+		c.reportAttempt(EventAttempt, a, a.ended.Sub(a.permit.Sent()))
+	}
 }
 
 // exchange is the part of send that the shaper must hear the end of.
-func (c *call) exchange(permit *shaper.Permit, a *attempt) {
+func (c *call) exchange(a *attempt) {
 	outcome := admit.Outcome{Verdict: admit.Abandoned, FailedBefore: c.failed}
-	defer c.settleUp(permit, a, &outcome)
+	defer c.settleUp(a, &outcome)
 
 	c.attempts++
-	if waited := permit.Waited(); waited > 0 {
+	if waited := a.permit.Waited(); waited > 0 {
 		c.waited += waited
 		c.reportWait(waited)
 	}
@@ -58,30 +60,27 @@ func (c *call) exchange(permit *shaper.Permit, a *attempt) {
 
 // settleUp tells the shaper how the attempt ended, and ties what it still holds
 // to the response's body. It also runs after a panic in the base or a hook.
-func (c *call) settleUp(permit *shaper.Permit, a *attempt, outcome *admit.Outcome) {
+func (c *call) settleUp(a *attempt, outcome *admit.Outcome) {
 	if a.ended.IsZero() {
 		a.ended = time.Now()
 	}
 	c.failed = c.failed || outcome.Verdict == admit.ServerError || outcome.Verdict == admit.Unreachable
-	if a.leased = permit.Leased(); a.leased || a.cancel != nil {
-		defer c.tie(permit, a) // even if Done panics in a hook
+	if a.permit.Leased() || a.cancel != nil {
+		defer c.tie(a) // even if Done panics in a hook
 	}
-	permit.Done(a.ended, outcome)
+	a.permit.Done(a.ended, outcome)
 
 	switch {
 	case a.Unsent, a.Report.NotApplied && !a.Replayed:
-		refund(permit, c.ask.Costs)
+		refund(&a.permit, c.ask.Costs)
 	case a.Resp != nil && len(c.ask.Costs) > 0:
-		c.last.bill = newBill(permit, c.ask.Costs)
+		c.last.bill = newBill(&a.permit, c.ask.Costs)
 	}
 }
 
 // tie frees the attempt's slot and context when its response is done with.
-func (c *call) tie(permit *shaper.Permit, a *attempt) {
-	h := &holdings{cancel: a.cancel}
-	if a.leased {
-		h.permit, h.leased = *permit, true
-	}
+func (c *call) tie(a *attempt) {
+	h := &holdings{cancel: a.cancel, permit: a.permit}
 	if a.Resp == nil || a.Resp.Body == http.NoBody {
 		h.free()
 		return

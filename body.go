@@ -123,7 +123,6 @@ func (b *aheadBody) Close() error { return b.src.Close() }
 type holdings struct {
 	once   sync.Once
 	cancel context.CancelFunc // may be nil
-	leased bool
 	permit shaper.Permit
 }
 
@@ -132,7 +131,7 @@ func (h *holdings) free() {
 		if h.cancel != nil {
 			h.cancel()
 		}
-		if h.leased {
+		if h.permit.Leased() {
 			h.permit.Release()
 		}
 	})
@@ -142,7 +141,7 @@ func (h *holdings) free() {
 // end, or when ctx ends.
 func (h *holdings) guard(ctx context.Context, resp *http.Response) io.ReadCloser {
 	b := &guardedBody{src: resp.Body, holdings: h}
-	if h.leased && ctx.Done() != nil {
+	if h.permit.Leased() && ctx.Done() != nil {
 		b.unwatch = context.AfterFunc(ctx, h.free)
 	}
 	if w, ok := resp.Body.(io.Writer); ok && resp.StatusCode == http.StatusSwitchingProtocols {

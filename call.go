@@ -8,7 +8,6 @@ import (
 
 	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/internal/resend"
-	"github.com/weir/weir/shaper"
 )
 
 // A call is the state of one RoundTrip. It lives on that goroutine's stack, so
@@ -53,15 +52,10 @@ func (r *reply) drop() {
 func (c *call) prepare() {
 	cfg, req := &c.t.cfg, c.req
 	opts := optionsOf(req.Context())
-	c.ask = admit.Call{
-		Key:      cfg.Key(req),
-		Route:    c.route.limited,
-		Method:   cmp.Or(req.Method, http.MethodGet),
-		Path:     req.URL.Path,
-		Priority: c.route.priority,
-		Tenant:   opts.tenant,
-		Costs:    mergeCosts(c.route.costs, opts.costs),
-	}
+	c.ask.Key, c.ask.Route = cfg.Key(req), c.route.limited
+	c.ask.Method, c.ask.Path = cmp.Or(req.Method, http.MethodGet), req.URL.Path
+	c.ask.Priority, c.ask.Tenant = c.route.priority, opts.tenant
+	c.ask.Costs = mergeCosts(c.route.costs, opts.costs)
 	if cfg.Partition != nil {
 		c.ask.Partition = cfg.Partition(req)
 	}
@@ -71,12 +65,19 @@ func (c *call) prepare() {
 	if !opts.noWait {
 		c.maxWait = cfg.MaxWait
 	}
+	// The zero History is that of a plain GET.
+	if c.ask.Method != http.MethodGet || req.Response != nil {
+		c.beginHistory()
+	}
+}
 
-	method := c.ask.Method
-	keyed := method != http.MethodGet && c.t.keyHeaders.In(req.Header)
+// beginHistory works out how safe the call is to repeat, and readies a write.
+func (c *call) beginHistory() {
+	req, method := c.req, c.ask.Method
+	keyed := c.t.keyHeaders.In(req.Header)
 	switch {
 	case keyed, resend.Idempotent(method):
-	case cfg.Retry.GenerateIdempotencyHeader != "" && (method == http.MethodPost || method == http.MethodPatch):
+	case c.t.cfg.Retry.GenerateIdempotencyHeader != "" && (method == http.MethodPost || method == http.MethodPatch):
 		// A redirected write is the same write, so it keeps its key.
 		c.idempotencyKey, keyed = cmp.Or(Info(req.Response).IdempotencyKey, resend.NewKey()), true
 	default:
@@ -133,16 +134,17 @@ func (c *call) end() {
 	c.body.Close()
 }
 
-// wait queues for the next attempt.
-func (c *call) wait() (shaper.Permit, *admit.Refusal) {
+// wait queues for a's permit.
+func (c *call) wait(a *attempt) (refusal *admit.Refusal) {
 	ctx := c.req.Context()
 	if c.t.tiers != nil {
-		if refusal := c.lookUpTier(ctx); refusal != nil {
-			return shaper.Permit{}, refusal
+		if refusal = c.lookUpTier(ctx); refusal != nil {
+			return refusal
 		}
 	}
 	c.ask.MaxWait = c.waitLeft()
-	return c.t.shaper.Wait(ctx, &c.ask)
+	a.permit, refusal = c.t.shaper.Wait(ctx, &c.ask)
+	return refusal
 }
 
 func (c *call) lookUpTier(ctx context.Context) *admit.Refusal {
@@ -217,7 +219,7 @@ func (c *call) obstacle(a *attempt, advice resend.Advice, delay time.Duration) R
 	case advice == resend.RetryOnSpare && !c.t.budget.Spend(c.ask.Key, a.ended):
 		return ReasonRetryBudget
 	}
-	if a.leased && !c.last.stored {
+	if a.permit.Leased() && !c.last.stored {
 		c.last.drop() // or the retry could wait for its own slot
 	}
 	return ""

@@ -64,7 +64,8 @@ func New(cfg Config) (*Transport, error) {
 // a nil error, unless that would hide a write whose outcome is unknown. Its
 // errors are of type [*Error].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	c := call{t: t, req: req, body: resend.NewBody(req, t.bodyBuffer())}
+	var c call // a literal would be built beside it, and double the frame
+	c.t, c.req, c.body = t, req, resend.NewBody(req, t.bodyBuffer())
 	if req.URL == nil {
 		c.body.Close()
 		return nil, c.failure(ReasonBadRequest, errNoURL)
@@ -81,12 +82,11 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 
 	for {
-		permit, refusal := c.wait()
-		if refusal != nil {
-			return c.refused(refusal, permit.Waited())
-		}
 		var a attempt
-		c.send(&permit, &a)
+		if refusal := c.wait(&a); refusal != nil {
+			return c.refused(refusal, a.permit.Waited())
+		}
+		c.send(&a)
 		resume, again := c.planRetry(&a)
 		if !again {
 			return c.result(&a)

@@ -40,11 +40,12 @@ const (
 )
 
 // A History is what a call's attempts so far may have done. Doubt only grows:
-// no later refusal says anything about an earlier attempt.
+// no later refusal says anything about an earlier attempt. The zero History is
+// that of an idempotent call with no key.
 type History struct {
 	write      bool
 	keyed      bool
-	repeatable bool // by its method or its key
+	once       bool // neither its method nor a key makes a second copy harmless
 	doubt      doubt
 	misleading bool // the last attempt's result would hide the doubt
 }
@@ -52,7 +53,7 @@ type History struct {
 // NewHistory returns the History of a call that has not been sent.
 func NewHistory(method string, keyed bool) History {
 	write := !Idempotent(method)
-	return History{write: write, keyed: keyed, repeatable: !write || keyed}
+	return History{write: write, keyed: keyed, once: write && !keyed}
 }
 
 // FollowWrite notes that the call continues, by a redirect, a write that may
@@ -78,7 +79,7 @@ func (h *History) Record(a *Attempt) Advice {
 	switch {
 	case advice == Finish, a.Hopeless, a.Report.Permanent, forbidsRetry(a.Resp):
 		return Finish
-	case h.doubt != certain && !h.repeatable:
+	case h.doubt != certain && h.once:
 		return Unsafe
 	}
 	return advice
