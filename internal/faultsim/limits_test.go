@@ -1,0 +1,205 @@
+package faultsim_test
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/quota"
+	"github.com/weir/weir/quota/redisquota"
+)
+
+const (
+	// horizon is how far ahead a shared store books slots, and so how long news
+	// can take to have an effect.
+	horizon = 200 * ms
+	// rejoin is how long after an outage the fleet may take to go back to Redis.
+	rejoin = 3 * time.Second
+)
+
+// A scope is the attempts that count against some limits.
+type scope struct {
+	name     string
+	limits   []quota.Limit
+	attempts []*attempt
+	// scale returns what the limits were scaled by for an attempt.
+	scale func(*attempt) float64
+}
+
+func (w *world) checkLimits() {
+	where := func(keep func(*call) bool) []*attempt {
+		return slices.DeleteFunc(slices.Clone(w.attempts), func(a *attempt) bool { return !keep(a.call) })
+	}
+	deployed := func(a *attempt) float64 { return a.call.replica.scale }
+	scopes := []scope{
+		{"the key", w.keyLimits, w.attempts, deployed},
+		{"the route", w.routeLimits, where(func(c *call) bool { return c.path == searchPath }), deployed},
+	}
+	for _, p := range w.partitions {
+		scopes = append(scopes, scope{"partition " + p, w.tierLimits, where(func(c *call) bool { return c.partition == p }), w.tierScale})
+	}
+	for _, s := range scopes {
+		for _, l := range s.limits {
+			check := w.checkRate
+			if l.Algorithm == quota.Concurrent {
+				check = w.checkConcurrency
+			}
+			if excess := check(s, l); excess != "" {
+				w.t.Errorf("a limit was exceeded: %v on %s: %s", l, s.name, excess)
+			}
+		}
+	}
+}
+
+// tierScale returns the highest tier under which a's slot can have been drawn.
+func (w *world) tierScale(a *attempt) (scale float64) {
+	for _, answer := range a.call.replica.tiers[a.call.partition] {
+		switch {
+		case answer.at < a.sent-w.newsDelay():
+			scale = answer.scale
+		case answer.at <= a.sent:
+			scale = max(scale, answer.scale)
+		}
+	}
+	return scale
+}
+
+// newsDelay is how long slots that were booked earlier can still be used.
+func (w *world) newsDelay() time.Duration {
+	if w.storeKind == noStore {
+		return 0
+	}
+	return horizon + w.blur() + 4*w.storeLatency
+}
+
+// blur is how far from its slot's time a call may leave: it may be 10 ms late,
+// and the store's clock is known only to within a round trip.
+func (w *world) blur() time.Duration {
+	if w.storeKind == noStore {
+		return 2 * time.Microsecond // the grain of weir's clock, at both ends
+	}
+	return 10*ms + 2*w.storeLatency
+}
+
+// checkRate tries every window that starts with an attempt.
+func (w *world) checkRate(s scope, l quota.Limit) string {
+	for i, from := range s.attempts {
+		length := l.Period - w.blur()
+		if aligned(l) {
+			into := time.Duration(from.storeTime.UnixNano()) % l.Period
+			if into < w.blur() {
+				continue
+			}
+			length -= into
+		}
+		var used int64
+		least, scale := s.scale(from), 0.0
+		for _, a := range s.attempts[i:] {
+			if a.sent-from.sent >= length || aligned(l) && a.storeTime.Sub(from.storeTime) >= length {
+				break
+			}
+			used, least, scale = used+a.cost(l), min(least, s.scale(a)), max(scale, s.scale(a))
+			allowed := scaledCount(l, scale)
+			if l.Algorithm == quota.TokenBucket {
+				// A bucket keeps its debt as time, which is worth more calls at a higher rate.
+				allowed = int64(float64(l.Burst)*scale/least) + int64(float64(allowed)*float64(a.sent-from.sent+w.blur())/float64(l.Period))
+			}
+			if used > allowed && used > w.loosened(l, allowed, from.sent, a.sent) {
+				return fmt.Sprintf("%d from %v to %v, where %d are allowed", used, from.sent, a.sent, w.loosened(l, allowed, from.sent, a.sent))
+			}
+		}
+	}
+	return ""
+}
+
+func (a *attempt) cost(l quota.Limit) int64 {
+	if l.Unit == tokens {
+		return a.tokens
+	}
+	return 1
+}
+
+func (w *world) checkConcurrency(s scope, l quota.Limit) string {
+	var flying []*attempt
+	for _, a := range s.attempts {
+		flying = slices.DeleteFunc(append(flying, a), func(b *attempt) bool { return b.over != 0 && b.over <= a.sent })
+		var scale float64
+		for _, b := range flying {
+			scale = max(scale, s.scale(b))
+		}
+		if len(flying) > 0 && int64(len(flying)) > w.loosened(l, scaledCount(l, scale), flying[0].sent, a.sent) {
+			return fmt.Sprintf("%d in flight at %v: %v", len(flying), a.sent, flying)
+		}
+	}
+	return ""
+}
+
+// loosened returns what a limit allows between two times, given the faults.
+func (w *world) loosened(l quota.Limit, allowed int64, from, to time.Duration) int64 {
+	total, degraded := allowed, false
+	for _, f := range w.faults {
+		switch {
+		case w.storeKind == redisStore && f.kind == storeClockStep && f.step < 0:
+			// The key's clock runs on, so its windows are no longer those of Redis's.
+			if aligned(l) && f.at <= to {
+				total += allowed
+			}
+		case f.kind == storeFlush, f.kind == storeClockStep:
+			if f.at <= to && from <= f.at+w.newsDelay() {
+				total += allowed
+			}
+		default:
+			degraded = degraded || w.cutsOff(f, from, to)
+		}
+	}
+	switch {
+	case !degraded || w.outage == redisquota.FailClosed:
+		return total
+	case w.outage == redisquota.FailOpen:
+		return math.MaxInt64
+	}
+	// Some replicas may keep their shares while the rest, who still reach Redis,
+	// take the whole limit; and no share is less than one call.
+	call := int64(1)
+	if l.Unit == tokens {
+		call = maxTokens
+	}
+	return total + allowed + call*int64(w.started)
+}
+
+// cutsOff reports whether f can keep a replica from the store between two times.
+func (w *world) cutsOff(f fault, from, to time.Duration) bool {
+	cuts := f.kind == storeOutage || f.kind == storeFreeze || f.kind == storeLosesReplies
+	return cuts && f.at <= to && from <= f.at+f.length+rejoin
+}
+
+func aligned(l quota.Limit) bool {
+	return l.Algorithm == quota.FixedWindow || l.Algorithm == quota.SlidingCounter
+}
+
+// checkHolds checks that a Retry-After stops its partition: at once on the
+// replica that got it, and soon on the others while the store works.
+func (w *world) checkHolds() {
+	for i, refused := range w.attempts {
+		if refused.retryAfter == 0 {
+			continue
+		}
+		from, until := refused.returned, refused.returned+refused.retryAfter
+		shared := !slices.ContainsFunc(w.faults, func(f fault) bool {
+			forgets := f.kind == storeFlush || f.kind == storeClockStep
+			return w.cutsOff(f, from, until) || forgets && f.at <= until && from <= f.at+w.newsDelay()
+		}) && refused.call.replica.died > from+w.newsDelay()
+		for _, a := range w.attempts[i+1:] {
+			if a.sent >= until-w.blur() {
+				break
+			}
+			told := a.call.replica == refused.call.replica && a.sent > from || shared && a.sent > from+w.newsDelay()
+			if told && a.call.partition == refused.call.partition {
+				w.t.Errorf("a hold was broken: replica %d sent at %v, though replica %d was told at %v to wait %v",
+					a.call.replica.id, a.sent, refused.call.replica.id, from, refused.retryAfter)
+				return
+			}
+		}
+	}
+}

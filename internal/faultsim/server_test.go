@@ -1,0 +1,214 @@
+package faultsim_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/weir/weir/weirtest"
+)
+
+// slowestReply is well within a lease, so that no outage can outlast both.
+const slowestReply = 3 * time.Second
+
+// A mishap is what goes wrong with one attempt.
+type mishap string
+
+const (
+	none          mishap = "none"
+	dialFails     mishap = "dial fails"
+	requestLost   mishap = "request lost"
+	replyLost     mishap = "reply lost"
+	replyLate     mishap = "reply late"
+	failsBefore   mishap = "503 before applying"
+	failsAfter    mishap = "500 after applying"
+	strayThrottle mishap = "stray 429"
+)
+
+// An attempt is one request as the network saw it.
+type attempt struct {
+	call         *call
+	mishap       mishap
+	key, payload string
+	tokens       int64 // its cost, once settled or refunded
+
+	sent, returned time.Duration
+	over           time.Duration // when it stopped being in flight; 0: not yet
+	storeTime      time.Time     // when it was sent, by the store's clock
+
+	connected, applied bool
+	status             int // of the response that weir got, if any
+	retryAfter         time.Duration
+}
+
+func (a *attempt) String() string {
+	return fmt.Sprintf("{%v to %v, mishap: %s, applied: %t, status %d}", a.sent, a.returned, a.mishap, a.applied, a.status)
+}
+
+// A server is the API and the network on the way to it.
+type server struct {
+	w       *world
+	api     atomic.Pointer[weirtest.API]
+	outages atomic.Int32
+}
+
+func newServer(w *world) *server {
+	s := &server{w: w}
+	s.restart(0)
+	return s
+}
+
+func (s *server) restart(clockOffset time.Duration) {
+	api, err := weirtest.New(weirtest.Config{Rules: s.w.rules, ClockOffset: clockOffset, LogSize: -1})
+	if err != nil {
+		panic(err)
+	}
+	s.api.Store(api)
+}
+
+func (s *server) inflict(f fault) {
+	switch {
+	case f.kind == serverClockStep:
+		s.restart(f.step)
+	case f.kind == serverOutage:
+		during(&s.outages, f.length)
+	case len(s.w.rules) > 0:
+		if err := s.api.Load().SetLimit(0, int64(float64(s.w.rules[0].Limit)*f.scale)); err != nil {
+			s.w.t.Error(err)
+		}
+	}
+}
+
+// during counts one more in n for the given time. Faults of a kind may overlap.
+func during(n *atomic.Int32, length time.Duration) {
+	n.Add(1)
+	time.Sleep(length)
+	n.Add(-1)
+}
+
+// RoundTrip records the attempt, which is in flight until it fails, its context
+// ends or its response's body is done with.
+func (s *server) RoundTrip(req *http.Request) (*http.Response, error) {
+	w, ctx := s.w, req.Context()
+	c := ctx.Value(callKey{}).(*call)
+	a := &attempt{call: c, mishap: s.mishap(c.dice), key: req.Header.Get(keyHeader), tokens: c.tokens, payload: c.payload}
+	w.locked(func() {
+		a.sent, a.storeTime = w.now(), w.store.now()
+		c.attempts, w.attempts = append(c.attempts, a), append(w.attempts, a)
+	})
+	land := sync.OnceFunc(func() { w.locked(func() { a.over = w.now() }) })
+	stop := context.AfterFunc(ctx, land)
+	finished := func() { stop(); land() }
+
+	resp, err := s.exchange(req, a)
+	if a.returned = w.now(); !a.connected {
+		a.tokens = 0
+	}
+	if err != nil {
+		finished()
+		return nil, err
+	}
+	if a.status = resp.StatusCode; a.status == http.StatusTooManyRequests {
+		seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
+		a.retryAfter, a.tokens = time.Duration(seconds)*time.Second, 0
+	}
+	resp.Body, resp.ContentLength = c.newBody(`{"message":"a reply"}`, finished), -1
+	return resp, nil
+}
+
+func (s *server) mishap(d dice) mishap {
+	switch {
+	case s.outages.Load() > 0:
+		return pick(d, dialFails, failsBefore, failsBefore)
+	case s.w.now() < storm && d.chance(s.w.mishaps):
+		return pick(d, dialFails, requestLost, replyLost, replyLost, replyLate, failsBefore, failsAfter, strayThrottle)
+	}
+	return none
+}
+
+func (s *server) exchange(req *http.Request, a *attempt) (*http.Response, error) {
+	ctx, d := req.Context(), a.call.dice
+	if err := upload(req, a); err != nil {
+		return nil, err
+	}
+	if err := sleep(ctx, d.between(ms, 30*ms)); err != nil {
+		return nil, err
+	}
+	if a.mishap == requestLost {
+		return nil, syscall.ECONNRESET
+	}
+	resp, err := s.answer(req, a)
+	if err != nil {
+		return nil, err
+	}
+	back := d.between(ms, 30*ms)
+	if a.mishap == replyLate {
+		back = d.between(back, slowestReply)
+	}
+	if err := sleep(ctx, back); err != nil {
+		return nil, err
+	}
+	if a.mishap == replyLost {
+		return nil, io.ErrUnexpectedEOF
+	}
+	return resp, nil
+}
+
+// upload connects and sends the request, and reports to its trace as net/http does.
+func upload(req *http.Request, a *attempt) error {
+	if req.Body != nil {
+		defer req.Body.Close()
+	}
+	trace := httptrace.ContextClientTrace(req.Context())
+	if trace != nil {
+		trace.GetConn(req.Host)
+	}
+	if a.mishap == dialFails {
+		return syscall.ECONNREFUSED
+	}
+	if a.connected = true; trace != nil {
+		trace.GotConn(httptrace.GotConnInfo{})
+		trace.WroteHeaders()
+	}
+	if req.Body == nil {
+		a.payload = ""
+		return nil
+	}
+	payload, err := io.ReadAll(req.Body)
+	if req.Context().Err() == nil {
+		a.payload = string(payload)
+	}
+	return err
+}
+
+func (s *server) answer(req *http.Request, a *attempt) (*http.Response, error) {
+	resp := &http.Response{Header: make(http.Header), Request: req}
+	switch a.mishap {
+	case failsBefore:
+		resp.StatusCode = http.StatusServiceUnavailable
+	case strayThrottle:
+		resp.StatusCode = http.StatusTooManyRequests
+		if a.call.dice.chance(0.3) {
+			resp.Header.Set("Retry-After", "1")
+		}
+	default:
+		head := *req
+		head.Body = nil
+		var err error
+		if resp, err = s.api.Load().RoundTrip(&head); err != nil {
+			return nil, err
+		}
+		resp.Request, a.applied = req, resp.StatusCode == http.StatusOK
+		if a.applied && a.mishap == failsAfter {
+			resp.StatusCode = http.StatusInternalServerError
+		}
+	}
+	return resp, nil
+}

@@ -1,0 +1,136 @@
+package faultsim_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/quota"
+)
+
+// storeTimeout is how long a replica waits for a store that does not answer.
+const storeTimeout = 100 * ms
+
+var errStore = errors.New("the store did not answer")
+
+// A faultyStore is the fleet's store and the network on the way to it.
+type faultyStore struct {
+	w *world
+
+	down, frozen, losingReplies, losingNotices atomic.Int32
+	skew                                       atomic.Int64 // of its clock
+
+	redis *miniredis.Miniredis // nil if the table stands in for it
+
+	mu       sync.Mutex
+	table    store.Table // the fleet uses one key
+	watchers map[*tableClient]func(store.Notice)
+}
+
+func newFaultyStore(w *world) *faultyStore {
+	s := &faultyStore{w: w, watchers: make(map[*tableClient]func(store.Notice))}
+	if w.storeKind == redisStore {
+		s.redis = startRedis(w.t)
+	}
+	return s
+}
+
+func (s *faultyStore) now() time.Time { return time.Now().Add(time.Duration(s.skew.Load())) }
+
+func (s *faultyStore) inflict(f fault) {
+	switch f.kind {
+	case storeOutage:
+		during(&s.down, f.length)
+	case storeFreeze:
+		during(&s.frozen, f.length)
+	case storeLosesReplies:
+		during(&s.losingReplies, f.length)
+	case storeLosesNotices:
+		during(&s.losingNotices, f.length)
+	case storeClockStep:
+		if s.redis == nil {
+			f.step = f.step.Abs() // only the scripts deal with a clock that runs back
+		}
+		s.skew.Add(int64(f.step))
+	case storeFlush:
+		if s.redis != nil {
+			s.redis.FlushAll()
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.table = store.Table{}
+	}
+}
+
+// connect returns r's handle on the store, and a function that closes it.
+func (s *faultyStore) connect(r *replica) (quota.Store, func()) {
+	switch s.w.storeKind {
+	case redisStore:
+		return s.connectRedis(r)
+	case tableStore:
+		return &tableClient{faultyStore: s, replica: r, dice: newDice(s.w.seed, uint64(r.id)<<16)}, func() {}
+	}
+	return nil, func() {}
+}
+
+// A tableClient stands in for Redis at a small part of the cost, so that many
+// more seeds can run. It fails closed.
+type tableClient struct {
+	*faultyStore
+	replica *replica
+	dice    dice
+	givenUp time.Time // until when it fails at once, as redisquota does after a timeout
+}
+
+func (c *tableClient) Backend() store.Backend { return c }
+
+func (c *tableClient) Exchange(_ context.Context, x *store.Exchange) error {
+	if time.Now().Before(c.givenUp) {
+		return errStore
+	}
+	time.Sleep(c.w.storeLatency)
+	switch {
+	case c.down.Load() > 0, c.replica.alive.Err() != nil:
+		return errStore
+	case c.frozen.Load() > 0:
+		return c.timeOut()
+	}
+
+	c.mu.Lock()
+	c.table.Exchange(x, store.Micros(c.now().UnixMicro()))
+	if x.News != 0 && c.losingNotices.Load() == 0 {
+		notice := store.Notice{Key: x.Key, Partition: x.Partition, Replica: x.Replica, News: x.News}
+		for _, tell := range c.watchers {
+			time.AfterFunc(c.w.storeLatency, func() { tell(notice) })
+		}
+	}
+	c.mu.Unlock()
+
+	if c.losingReplies.Load() > 0 && c.dice.chance(0.3) {
+		return c.timeOut()
+	}
+	time.Sleep(c.w.storeLatency)
+	return nil
+}
+
+func (c *tableClient) timeOut() error {
+	time.Sleep(storeTimeout)
+	c.givenUp = time.Now().Add(storeTimeout)
+	return errStore
+}
+
+func (c *tableClient) Watch(tell func(store.Notice)) (stop func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.watchers[c] = tell
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.watchers, c)
+	}
+}
