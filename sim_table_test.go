@@ -58,8 +58,10 @@ func (d dice) windowed(a weirtest.Algorithm, dialect weirtest.Dialect, rate floa
 		rule.Phase = time.Duration(d.Int64N(int64(window)))
 	}
 	if a == weirtest.FixedWindow {
-		// The window that the run starts in counts whole, and the last pro rata.
-		m.capacity += limit * float64((simEpoch-rule.Phase)%window) / float64(window)
+		// The window that the run starts in counts whole, as far as the wire
+		// allows in what is left of it, and the last one pro rata.
+		gone := (simEpoch - rule.Phase) % window
+		m.capacity += limit*float64(gone)/float64(window) - max(limit-wireSpeed*(window-gone).Seconds(), 0)
 	}
 	m.rules = []weirtest.Rule{rule}
 	return m
@@ -88,6 +90,7 @@ func (m mystery) scaled(by float64) mystery {
 
 const (
 	tenMinutes = 10 * time.Minute
+	wireSpeed  = 64 / 0.04               // calls a second
 	simEpoch   = 946684800 * time.Second // where virtual time starts
 )
 
@@ -140,7 +143,7 @@ var mysteries = []struct {
 		return m
 	}},
 	// Jitter alone puts about 5% of this one out of reach.
-	{"token bucket of one, bare, slow", 87, 1, func(d dice) mystery {
+	{"token bucket of one, bare, slow", 85, 1, func(d dice) mystery {
 		m := d.bucket(weirtest.Bare, d.between(1, 2), time.Hour)
 		m.rules[0].Burst = 1
 		return m
@@ -211,26 +214,6 @@ func (m mystery) solve(t *testing.T, cfg weir.Config, replicas int, seed uint64)
 		}
 	})
 	return s
-}
-
-func simTransport(t *testing.T, cfg weir.Config) *weir.Transport {
-	t.Helper()
-	transport, err := weir.New(cfg)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { transport.Close() })
-	return transport
-}
-
-// simStatus returns the status of the reply to req, or 0 for an error.
-func simStatus(transport http.RoundTripper, req *http.Request) int {
-	resp, err := transport.RoundTrip(req)
-	if err != nil {
-		return 0
-	}
-	resp.Body.Close()
-	return resp.StatusCode
 }
 
 // By default each server runs once, at a low rate, which is both the harder

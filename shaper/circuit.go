@@ -136,9 +136,9 @@ func (s *shaper) judgeProbe(p *Permit, o *admit.Outcome, now micros) {
 		s.setCircuit(c, policy.Circuit{}, now)
 		s.shareCircuit(c, l)
 		if !throttles(&o.Report) && part.backoff.Strikes > 1 {
+			// An outage says nothing about the server's rate.
 			part.backoff.Strikes = 0
-			part.learned.Resume(now+s.offset, p.seq, p.seq-part.wasted-part.waste)
-			s.share(l)
+			s.lapse(l)
 		}
 	}
 }

@@ -71,7 +71,10 @@ func (s *shaper) throttled(p *Permit, r *headers.Report, explained bool, now mic
 // that calls will not resume in a burst.
 func (s *shaper) beginRound(p *partition) {
 	for _, l := range p.lanes {
-		s.revoke(l)
+		// Until the store hears of them, void slots count as accepted calls.
+		if s.revoke(l); p.waste > 0 {
+			s.report(l, soon)
+		}
 	}
 	switch {
 	case p.backoff.Strikes > 1:

@@ -63,14 +63,17 @@ func (h *Health) record(now Micros) {
 	h.failed, h.answered = h.failed<<1&keep, h.answered<<1&keep
 }
 
-// Failing reports whether at least ratio of at least minCalls calls failed,
-// and whether the server's own answers are enough to say so.
+// Failing reports whether at least ratio of at least minCalls calls failed, or
+// all of the last minCalls, and whether the server's own answers are enough to
+// say so.
 func (h *Health) Failing(ratio float64, minCalls int) (failing, answered bool) {
 	if h.calls < minCalls {
 		return false, false
 	}
-	enough := ratio * float64(h.calls)
-	return float64(bits.OnesCount64(h.failed)) >= enough, float64(bits.OnesCount64(h.answered)) >= enough
+	enough := func(failures uint64) bool {
+		return float64(bits.OnesCount64(failures)) >= ratio*float64(h.calls) || bits.TrailingZeros64(^failures) >= minCalls
+	}
+	return enough(h.failed), enough(h.answered)
 }
 
 // Backoff counts rounds of refusal. All the calls that were out when one was

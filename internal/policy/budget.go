@@ -117,10 +117,13 @@ func (b *Budget) follow(r *Reading, reset, slop Micros, first bool) {
 		}
 		b.Rolling = !first && !full
 		b.Drips = b.Rolling && !b.Firm && reset > b.Span/2
-		b.Own = r.Mark - min(max(b.Limit-r.Remaining, r.Cost), r.Mark-b.Mark)
+		used, sent := max(b.Limit-r.Remaining, r.Cost), r.Mark-b.Mark
 		if first {
-			b.Own, b.Credit, b.At, b.Mark = r.Mark-r.Cost, unlimited, r.At, r.Mark
+			// A fleet's first calls leave together, and this one may have led.
+			used, sent = used+16*r.Cost, r.Seq*r.Cost
+			b.Credit, b.At, b.Mark = unlimited, r.At, r.Mark
 		}
+		b.Own = r.Mark - min(used, sent)
 		b.End, b.Opened, b.First = end, r.At, ceiling
 	case b.Rolling:
 		b.End = end

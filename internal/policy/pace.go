@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/weir/weir/internal/store"
@@ -15,7 +16,7 @@ import (
 // measure is rough, and lengthen until that cost is well under 1%.
 type Pace struct {
 	Rate     float64 `json:"rate"`     // calls a second that the cycle starts from; 0: no pace
-	Measured float64 `json:"measured"` // the best measure so far; Rate may be bolder
+	Measured float64 `json:"measured"` // the best measure so far, or 0; Rate may be bolder
 
 	// The measure runs from the end of the last refusal's stated wait.
 	From     Micros  `json:"from"`
@@ -27,6 +28,8 @@ type Pace struct {
 	Seq   float64 `json:"seq"`
 	Calls float64 `json:"calls"`
 	Time  Micros  `json:"time"`
+
+	Decline Decline `json:"decline,omitzero"`
 }
 
 // A Refusal is the first of its round.
@@ -54,6 +57,8 @@ const (
 	// little over two.
 	under, climb = 0.992, 0.04
 
+	nearLimit = 0.7
+
 	slowest = 1.0 / 600 // calls a second
 	quiet   = 10 * store.Minute
 )
@@ -73,13 +78,14 @@ func (p *Pace) At(now Micros, seq float64, probing bool) float64 {
 	return p.Rate * (under + climb*x*x*x*x)
 }
 
-// Lapsed reports whether the pace has had no work to do for ten minutes.
-func (p *Pace) Lapsed(now Micros, seq float64) bool {
+// Lapsed reports whether ten minutes have passed without a refusal, and demand
+// has fallen well under the pace or the pace risen far above it.
+func (p *Pace) Lapsed(now Micros, seq float64, probing bool) bool {
 	if p.Rate == 0 || now-p.Start < quiet {
 		return false
 	}
 	sent := perSecond(seq-p.Seq+1, now-p.Start)
-	return sent < p.Rate/2 || sent > 8*p.Rate || p.At(now, seq, true) > 1000*p.Rate && sent < 0.9*p.Rate
+	return sent < p.Rate/2 || p.At(now, seq, probing) > 8*max(sent, p.Rate)
 }
 
 // Refused starts a new cycle, and returns how long to stop for. pause is what
@@ -88,24 +94,24 @@ func (p *Pace) Refused(r Refusal, pause Micros, probing bool) Micros {
 	accepted := r.Accepted - p.Accepted
 	switch {
 	case p.Rate == 0:
-		p.guess(r)
-		pause = max(pause, 2*firstPause)
+		if p.guess(r); r.Limit == 0 {
+			pause = max(pause, 2*firstPause)
+		}
 	case p.measurable(r, accepted):
 		p.measure(r, accepted, probing)
 	default:
 		// The same shortage as last time, or an outage. Only a pace that was
 		// never more than a guess gives way.
 		p.Accepted = min(p.Accepted, r.Accepted)
-		if p.Calls == shortCycle && r.Wait == 0 {
+		if p.Measured == 0 && r.Wait == 0 {
 			p.Rate = max(p.Rate/2, min(p.Rate, 1))
-			p.Measured = p.Rate
 		}
 	}
 	p.Rate = max(p.Rate, slowest)
 	if r.Limit > 0 {
 		p.Rate = min(p.Rate, r.Limit)
 	}
-	if r.Wait > 0 {
+	if r.Wait > 0 || p.Decline.Held > 0 {
 		pause = max(pause, r.Wait)
 	} else {
 		// Two slots' rest leaves a bucket some slack for jitter. Two round
@@ -124,11 +130,11 @@ func (p *Pace) guess(r Refusal) {
 	case r.Limit > 0 && r.Wait > 0:
 		p.Rate = r.Limit
 	case r.Limit > 0:
-		p.Rate = r.Limit / 2
+		// The limit is likely right, and the server strict about spacing.
+		p.Rate, p.Calls, p.Time = 0.91*r.Limit, longCycle, longTime
 	default:
 		p.Rate = max(r.recent(0)/2, 1)
 	}
-	p.Measured = p.Rate
 }
 
 // recent returns the sending rate just before the refusal, spread over a
@@ -140,10 +146,11 @@ func (r *Refusal) recent(wait Micros) float64 {
 // measurable reports whether more calls were accepted since the last measure
 // than overtaking each other on the wire could make it seem.
 func (p *Pace) measurable(r Refusal, accepted float64) bool {
-	if r.At+r.Wait-p.From >= store.Second {
-		return accepted >= 1
+	doubt := math.Floor(p.Rate * float64(2*(r.Now-r.At)/store.Second))
+	if r.At+r.Wait-p.From < store.Second {
+		doubt += 2
 	}
-	return accepted >= 3+p.Rate*float64(2*(r.Now-r.At)/store.Second)
+	return accepted > doubt
 }
 
 func (p *Pace) measure(r Refusal, accepted float64, probing bool) {
@@ -154,11 +161,12 @@ func (p *Pace) measure(r Refusal, accepted float64, probing bool) {
 	elapsed := r.At + r.Wait - p.From
 	// The count is off by up to a call or so, and within that the earlier
 	// measure stands.
-	measured := min(max(p.Measured, perSecond(accepted-0.5, elapsed)), perSecond(accepted+1, elapsed))
+	measured := min(max(cmp.Or(p.Measured, p.Rate), perSecond(accepted-0.5, elapsed)), perSecond(accepted+1, elapsed))
 	busy := perSecond(r.Seq-p.Seq+1, r.At-p.Start) >= 0.7*p.Rate || r.recent(0) >= 0.9*reached && reached > 2*p.Rate
 
 	rate := min(measured, reached)
-	calls, time := min(2*p.Calls, longCycle), min(2*p.Time, longTime)
+	// A rough measure must not bind for long.
+	calls, time := max(shortCycle, min(2*p.Calls, 12*accepted, longCycle)), min(2*p.Time, longTime)
 	switch {
 	case !busy:
 		// The measure is only our own demand.
@@ -171,7 +179,10 @@ func (p *Pace) measure(r Refusal, accepted float64, probing bool) {
 		if p.Calls == longCycle {
 			calls, time = longCycle/4, longTime/4
 		}
-	case measured < 0.8*p.Measured:
+	case measured > nearLimit*r.Limit && r.Limit > 0 && rate < p.Rate:
+		// So close to a configured limit, jitter is the likelier cause.
+		rate += 0.8 * (p.Rate - rate)
+	case measured < 0.8*cmp.Or(p.Measured, p.Rate):
 		// The limit has dropped, or the measure is a rough one.
 		calls, time = math.Max(shortCycle, min(calls, 4*accepted)), max(shortTime, min(time, 4*elapsed))
 	case p.Calls >= trialCycle && (p.Calls < longCycle || measured > 1.003*p.Measured):
@@ -179,19 +190,12 @@ func (p *Pace) measure(r Refusal, accepted float64, probing bool) {
 		// Try going on from where it refused, and again while that pays.
 		rate = max(rate, reached/(under+climb))
 	}
+	rate = max(rate, p.Decline.floor(measured, accepted))
 	if !probing {
 		rate = min(rate, p.Rate)
 	}
 	// A cycle must outlast the wait that ends it many times over.
 	time = max(time, min(10*r.Wait, store.Minute))
-	*p = Pace{Rate: rate, Measured: measured, From: r.At + r.Wait, Accepted: r.Accepted, Calls: calls, Time: time}
-}
-
-// Resume starts the measure afresh after an outage, which says nothing about
-// the server's rate.
-func (p *Pace) Resume(now Micros, seq, accepted float64) {
-	if p.Rate > 0 {
-		p.From, p.Start, p.Seq, p.Accepted = now, now, seq, accepted
-		p.Calls, p.Time = shortCycle, shortTime
-	}
+	p.Rate, p.Measured, p.Calls, p.Time = rate, measured, calls, time
+	p.From, p.Accepted = r.At+r.Wait, r.Accepted
 }

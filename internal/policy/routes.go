@@ -24,17 +24,26 @@ func NewRoute(method, path string) (r Route) {
 	h := uint32(2166136261)
 	r[0] = h
 	for i := 1; i <= routeDepth; i++ {
-		var segment string
-		if segment, path, _ = strings.Cut(strings.TrimPrefix(path, "/"), "/"); segment != "" {
-			if strings.ContainsAny(segment, "0123456789") {
-				segment = "0"
-			}
-			h = fnv(fnv(h, "/"), segment)
-		}
+		h, path = digestSegment(h, strings.TrimPrefix(path, "/"))
 		r[i] = h
 	}
 	r[routeDepth+1] = fnv(fnv(h, " "), method)
 	return r
+}
+
+// digestSegment continues h with the start of path, and returns the rest.
+func digestSegment(h uint32, path string) (uint32, string) {
+	n, identifier := 0, false
+	for ; n < len(path) && path[n] != '/'; n++ {
+		identifier = identifier || '0' <= path[n] && path[n] <= '9'
+	}
+	switch {
+	case identifier:
+		h = fnv(h, "/0")
+	case n > 0:
+		h = fnv(fnv(h, "/"), path[:n])
+	}
+	return h, path[n:]
 }
 
 // fnv continues an FNV-1a hash; hash/fnv would allocate on every call.
