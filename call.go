@@ -135,16 +135,15 @@ func (c *call) end() {
 }
 
 // wait queues for a's permit.
-func (c *call) wait(a *attempt) (refusal *admit.Refusal) {
+func (c *call) wait(a *attempt) *admit.Refusal {
 	ctx := c.req.Context()
 	if c.t.tiers != nil {
-		if refusal = c.lookUpTier(ctx); refusal != nil {
+		if refusal := c.lookUpTier(ctx); refusal != nil {
 			return refusal
 		}
 	}
 	c.ask.MaxWait = c.waitLeft()
-	a.permit, refusal = c.t.shaper.Wait(ctx, &c.ask)
-	return refusal
+	return c.t.shaper.Wait(ctx, &c.ask, &a.permit)
 }
 
 func (c *call) lookUpTier(ctx context.Context) *admit.Refusal {

@@ -37,6 +37,7 @@ const patience = 9
 // contested turn goes to a lower one, so that none starves.
 type turns struct {
 	streak int             // contested turns in a row that went to the highest
+	winner int             // the class that took the last of them
 	tick   uint64          // turns so far
 	last   [classes]uint64 // the tick of each class's last turn
 }
@@ -64,7 +65,9 @@ func (t *turns) took(c int, present [classes]int) {
 	case c < highest(present[:]):
 		t.streak = 0
 	case highest(present[:c]) >= 0:
-		t.streak++
+		t.streak, t.winner = t.streak+1, c
+	case c < t.winner:
+		t.streak = 0
 	}
 }
 

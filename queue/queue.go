@@ -18,7 +18,6 @@ const lookahead = 8
 // A Queue holds items in lanes. Its zero value is empty and ready to use.
 type Queue[T any] struct {
 	len     int
-	tick    uint64
 	turns   turns
 	ready   [classes]ring[Lane[T]] // unblocked lanes, by their highest class
 	tenants [classes]tenants[T]
@@ -59,7 +58,7 @@ func (q *Queue[T]) Len() int { return q.len }
 // Push adds it to l.
 func (q *Queue[T]) Push(l *Lane[T], it *Item[T]) {
 	c := it.Priority.class()
-	t := q.tenants[c].join(it.Tenant, q.tick)
+	t := q.tenants[c].join(it.Tenant)
 	f := t.flowIn(l)
 	if f == nil {
 		f = t.open(l)
@@ -93,8 +92,7 @@ func (q *Queue[T]) Remove(it *Item[T]) {
 // Take removes it and counts that as a turn for its priority and tenant.
 func (q *Queue[T]) Take(it *Item[T]) {
 	c, f := it.Priority.class(), it.flow
-	q.tick++
-	f.tenant.served = q.tick
+	q.tenants[c].charge(f.tenant)
 	f.lane.turns.took(c, f.lane.count)
 	f.lane.flows[c].moveToBack(&f.link)
 	q.Remove(it)
@@ -110,7 +108,7 @@ func (q *Queue[T]) Next() *Item[T] {
 	var lane *Lane[T]
 	seen := 0
 	for l := range q.ready[c].all {
-		if t := l.flows[c].front().tenant; next == nil || t.served < next.served {
+		if t := l.flows[c].front().tenant; next == nil || t.round < next.round {
 			next, lane = t, l
 		}
 		if seen++; seen == lookahead {
@@ -124,7 +122,9 @@ func (q *Queue[T]) Next() *Item[T] {
 // from Take because a lane may be promised its slots before it uses them.
 func (q *Queue[T]) Served(l *Lane[T]) {
 	if l.listed != nil {
-		q.turns.took(highest(l.count[:]), q.contenders())
+		c := highest(l.count[:])
+		q.turns.took(c, q.contenders())
+		q.tenants[c].reach(l.flows[c].front().tenant.round)
 		l.listed.moveToBack(&l.link)
 	}
 }

@@ -4,10 +4,10 @@ import "container/heap"
 
 // A tenant exists while it has items of one class waiting.
 type tenant[T any] struct {
-	name   string
-	index  int    // in tenants.bySize
-	served uint64 // the queue's tick at its last turn, or at its arrival
-	items  ring[Item[T]]
+	name  string
+	index int    // in tenants.bySize
+	round uint64 // the one in which its next turn falls
+	items ring[Item[T]]
 
 	// Most tenants wait in one lane, and need no map.
 	first flow[T]
@@ -44,19 +44,32 @@ func (t *tenant[T]) close(f *flow[T]) {
 type tenants[T any] struct {
 	byName map[string]*tenant[T]
 	bySize []*tenant[T]
+	// round is the one being served. A tenant has one turn in each, so one that
+	// took several at once waits for the others to catch up.
+	round uint64
+}
+
+func (ts *tenants[T]) reach(round uint64) { ts.round = max(ts.round, round) }
+
+// charge counts a turn for t. Rounds that it spent blocked are not owed to it.
+func (ts *tenants[T]) charge(t *tenant[T]) {
+	if t.round = max(t.round, ts.round) + 1; t.items.len == 1 {
+		// It is about to be forgotten, and must not come back in an earlier round.
+		ts.reach(t.round - 1)
+	}
 }
 
 // smallIndex is the most tenants for which an empty index is kept. A larger
 // one is dropped, since neither a map nor a slice shrinks.
 const smallIndex = 64
 
-func (ts *tenants[T]) join(name string, tick uint64) *tenant[T] {
+func (ts *tenants[T]) join(name string) *tenant[T] {
 	t := ts.byName[name]
 	if t == nil {
 		if ts.byName == nil {
 			ts.byName = make(map[string]*tenant[T])
 		}
-		t = &tenant[T]{name: name, served: tick, index: len(ts.bySize)}
+		t = &tenant[T]{name: name, round: ts.round + 1, index: len(ts.bySize)}
 		ts.byName[name] = t
 		ts.bySize = append(ts.bySize, t)
 	}

@@ -35,7 +35,6 @@ func (s *shaper) pump(now micros) {
 		if s.absorb(now) > 0 {
 			var sl slot
 			s.fill(&sl, l, 0)
-			s.queue.Served(&l.waiting)
 			s.grant(w, &sl, now)
 		}
 	}
@@ -44,7 +43,12 @@ func (s *shaper) pump(now micros) {
 // next returns the lane whose turn it is to draw, and its head. On the way it
 // parks the lanes that a gate stops, and empties those behind an open circuit.
 func (s *shaper) next(now micros) (*lane, *waiter) {
-	for it := s.queue.Next(); it != nil; it = s.queue.Next() {
+	for {
+		s.trickle()
+		it := s.queue.Next()
+		if it == nil {
+			return nil, nil
+		}
 		l := it.Value.lane
 		if _, r := s.barrier(l.part, now); r != nil {
 			s.refuseBarred(l, r, now)
@@ -58,11 +62,10 @@ func (s *shaper) next(now micros) (*lane, *waiter) {
 			}
 			continue
 		}
-		if s.park(l, g, now); g.keyWide && l.waiting.Len() > 0 {
-			break
+		if s.park(l, rank, g, now); g.keyWide && g.alarm.at != 0 && l.waiting.Len() > 0 {
+			return nil, nil
 		}
 	}
-	return nil, nil
 }
 
 // prepare sets the draw up to report l's news and ask for want slots.
@@ -117,6 +120,7 @@ func (s *shaper) absorb(now micros) int {
 		p.leased += n
 	}
 	if n > 0 {
+		s.queue.Served(&l.waiting)
 		l.served, l.passed = now, 0
 	} else if d.Passed {
 		l.passed++
@@ -128,7 +132,7 @@ func (s *shaper) absorb(now micros) int {
 	case d.Bound >= 0 && d.Want > 0:
 		s.bound(l, d.meters[d.Bound], now)
 	}
-	if p.learned.Lapsed(d.Now, p.seq) {
+	if p.learned.Lapsed(d.Now, p.seq, !s.cfg.NoProbing) {
 		s.lapse(l)
 	}
 	return n
@@ -137,17 +141,15 @@ func (s *shaper) absorb(now micros) int {
 // bound shuts the gate of the meter that made l wait.
 func (s *shaper) bound(l *lane, m *meter, now micros) {
 	d, g := &s.draw, &m.gate
+	c := &d.Counters[d.Bound]
 	if b := m.budget; b != nil {
-		c := &d.Counters[d.Bound]
 		g = b.gateFor(l)
 		g.soft = c.Used+max(c.Cost, 1) <= c.Plan.Ceiling
 	}
-	l.soft = g.soft
+	l.soft, g.costly = g.soft, c.Cost > 1 && c.Kind != store.Leaky && len(d.Slots) == 0
 	g.until, g.due, g.rank = min(d.Back-s.offset, forever), d.Due-s.offset, d.Rank
 	if len(d.Slots) > 0 {
-		// Ask for the next batch so that it arrives as this one runs out.
-		g.due = g.until
-		g.until = max(g.until-s.link.trip.mean, 1)
+		g.due, g.until = g.until, max(g.until+s.link.respite(), 1)
 	} else if s.link != nil && s.link.outdated(m, d.Bound) {
 		g.until = 1
 	}

@@ -1,14 +1,18 @@
 package shaper
 
 import (
-	"cmp"
+	"container/heap"
 	"slices"
 
 	"github.com/weir/weir/internal/admit"
 )
 
-// absolute is the rank of a gate that no priority passes.
-const absolute = 1 << 10
+const (
+	// absolute is the rank of a gate that no priority passes.
+	absolute = 1 << 10
+	// crowd is the most lanes that an opening gate wakes all at once.
+	crowd = 8
+)
 
 // A gate remembers that something has no room until a given time, so that the
 // lanes behind it sleep instead of asking the store.
@@ -24,9 +28,35 @@ type gate struct {
 	rank  int    // a lane of a higher rank may still ask
 	// soft marks a wait that is only prudence. A call goes past it rather than fail.
 	soft bool
+	// costly marks a wait that a cheaper call might be spared.
+	costly bool
 
 	alarm  alarm
-	parked []*lane
+	parked parking
+}
+
+// A parking is a heap of lanes: the highest rank first, then the longest unserved.
+type parking []*lane
+
+func (p parking) Len() int { return len(p) }
+
+func (p parking) Less(i, j int) bool {
+	a, b := p[i], p[j]
+	return a.parkedAs > b.parkedAs || a.parkedAs == b.parkedAs && a.served < b.served
+}
+
+func (p parking) Swap(i, j int) {
+	p[i], p[j] = p[j], p[i]
+	p[i].place, p[j].place = i, j
+}
+
+func (p *parking) Push(l any) { *p = append(*p, l.(*lane)) }
+
+func (p *parking) Pop() any {
+	last := len(*p) - 1
+	l := (*p)[last]
+	*p = slices.Delete(*p, last, last+1)
+	return l
 }
 
 // stops reports whether a lane of the given rank must wait at g. Until its
@@ -43,24 +73,20 @@ func (s *shaper) shut(g *gate, until, now micros) {
 
 // rearm follows a change to g.until.
 func (s *shaper) rearm(g *gate, now micros) {
-	if g.alarm.at != 0 {
+	if g.alarm.at != 0 || len(g.parked) > 0 {
 		s.set(&g.alarm, g.until, now, g)
 	}
 }
 
-// park puts l to sleep at g.
-func (s *shaper) park(l *lane, g *gate, now micros) {
+// park puts l, whose calls have the given rank, to sleep at g.
+func (s *shaper) park(l *lane, rank int, g *gate, now micros) {
 	l.soft = g.soft
 	if !g.keyWide {
-		l.gate, l.place = g, len(g.parked)
-		g.parked = append(g.parked, l)
+		l.gate, l.place, l.parkedAs = g, len(g.parked), rank
+		heap.Push(&g.parked, l)
 		s.settle(l)
 	}
 	if g.alarm.at == 0 {
-		if s.armed == nil {
-			s.armed = make(map[*gate]struct{})
-		}
-		s.armed[g] = struct{}{}
 		s.set(&g.alarm, g.until, now, g)
 	}
 	s.dropHopeless(l, g, now)
@@ -72,34 +98,52 @@ func (s *shaper) unpark(l *lane) {
 	if g == nil {
 		return
 	}
-	last := len(g.parked) - 1
-	g.parked[l.place], g.parked[last].place = g.parked[last], l.place
-	g.parked = slices.Delete(g.parked, last, last+1)
-	if l.gate = nil; last == 0 {
-		s.disarm(g)
+	heap.Remove(&g.parked, l.place)
+	if l.gate = nil; len(g.parked) == 0 {
+		g.alarm.stop()
 	}
 	s.settle(l)
 }
 
-func (s *shaper) disarm(g *gate) {
-	g.alarm.stop()
-	delete(s.armed, g)
-}
-
-// open forgets what g knew and wakes its lanes, the longest unserved first.
+// open forgets what g knew and wakes its lanes. A crowd is left to trickle
+// through, since g will most likely shut again after one of them.
 func (s *shaper) open(g *gate) {
 	if g.until == 0 {
 		return
 	}
 	g.until, g.due = 0, 0
-	s.disarm(g)
-	slices.SortFunc(g.parked, func(a, b *lane) int { return cmp.Compare(a.served, b.served) })
-	for _, l := range g.parked {
-		l.gate = nil
-		s.settle(l)
+	g.alarm.stop()
+	if len(g.parked) <= crowd {
+		for len(g.parked) > 0 {
+			s.unpark(g.parked[0])
+		}
+		return
 	}
-	clear(g.parked)
-	g.parked = g.parked[:0]
+	// One lane goes out of order, so that the queue hears of lower priorities.
+	s.openings++
+	s.unpark(g.parked[s.openings%len(g.parked)])
+	if !slices.Contains(s.crowded, g) {
+		s.crowded = append(s.crowded, g)
+	}
+}
+
+// trickle wakes one more lane at each open gate that has any left.
+func (s *shaper) trickle() {
+	s.crowded = slices.DeleteFunc(s.crowded, func(g *gate) bool { return g.until != 0 || len(g.parked) == 0 })
+	for _, g := range s.crowded {
+		s.unpark(g.parked[0])
+	}
+}
+
+// reconsider opens the gates that may have been shut for the cost of a call in
+// l that has now given up.
+func (s *shaper) reconsider(l *lane) {
+	s.gates(l, func(g *gate) bool {
+		if g.costly {
+			s.open(g)
+		}
+		return true
+	})
 }
 
 func (g *gate) ring(s *shaper, now micros) {

@@ -38,7 +38,9 @@ type Group struct {
 	unwatch func()
 
 	shapers sync.Map // key → *shaper
-	closed  atomic.Bool
+	// first spares a program with one key the map.
+	first  atomic.Pointer[shaper]
+	closed atomic.Bool
 
 	mu      sync.Mutex // guards what follows, and adding to shapers
 	keys    int
@@ -62,10 +64,12 @@ func (g *Group) now() micros { return micros(time.Since(g.start) / time.Microsec
 
 func (g *Group) at(t time.Time) micros { return micros(t.Sub(g.start) / time.Microsecond) }
 
-// Wait blocks until one attempt of c may go, or says why it may not.
-func (g *Group) Wait(ctx context.Context, c *admit.Call) (p Permit, r *admit.Refusal) {
+// Wait blocks until one attempt of c may go, and fills in p; or says why it may
+// not, and then only p's Waited is valid.
+func (g *Group) Wait(ctx context.Context, c *admit.Call, p *Permit) *admit.Refusal {
+	*p = Permit{method: c.Method, path: c.Path}
 	if ctx.Err() != nil {
-		return p, &admit.Refusal{Reason: admit.Canceled}
+		return &admit.Refusal{Reason: admit.Canceled}
 	}
 	deadline := forever
 	if d, ok := ctx.Deadline(); ok {
@@ -73,19 +77,20 @@ func (g *Group) Wait(ctx context.Context, c *admit.Call) (p Permit, r *admit.Ref
 	}
 	s, r := g.lock(c.Key)
 	if r != nil {
-		return p, r
+		return r
 	}
-	w, r := s.admit(c, deadline, g.now(), &p)
+	w, r := s.admit(c, deadline, g.now(), p)
 	s.unlock()
 	if w == nil {
-		return p, r
+		return r
 	}
 	select {
 	case <-w.decided:
 	case <-ctx.Done():
 		s.cancel(w)
 	}
-	return w.permit, w.refusal
+	*p = w.permit
+	return w.refusal
 }
 
 // lock returns the key's shaper, locked.
@@ -107,6 +112,9 @@ func (g *Group) lock(key string) (*shaper, *admit.Refusal) {
 }
 
 func (g *Group) find(key string) *shaper {
+	if s := g.first.Load(); s != nil && s.key == key {
+		return s
+	}
 	v, _ := g.shapers.Load(key)
 	s, _ := v.(*shaper)
 	return s
@@ -129,6 +137,7 @@ func (g *Group) add(key string) (*shaper, *admit.Refusal) {
 	}
 	// The key is often part of a URL, which it would otherwise keep alive.
 	s := newShaper(g, strings.Clone(key))
+	g.first.CompareAndSwap(nil, s)
 	g.shapers.Store(s.key, s)
 	if g.keys++; g.janitor == nil {
 		g.janitor = time.AfterFunc(sweepEvery, g.sweep)
@@ -142,6 +151,7 @@ func (g *Group) sweep() {
 	for s := range g.all {
 		s.mu.Lock()
 		if s.evicted = s.sweep(g.now()); s.evicted {
+			g.first.CompareAndSwap(s, nil)
 			g.shapers.Delete(s.key)
 			evicted++
 		}
@@ -164,7 +174,7 @@ func (g *Group) SetPartitionLimits(key, partition string, limits []quota.Limit) 
 	}
 	s.mu.Lock()
 	defer s.unlock()
-	if p := s.partitions[partition]; p != nil {
+	if p := s.partitions[partition]; p != nil && !slices.Equal(p.limits, limits) {
 		s.setLimits(p, limits)
 		s.pump(g.now())
 	}

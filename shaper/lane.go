@@ -18,10 +18,10 @@ const laneBudgets = 8
 // different counters, or in different amounts.
 type laneKey struct {
 	route   *admit.Route
-	budgets policy.Set
 	weight  int64  // the cost in requests
 	units   string // the other units that its calls cost, each followed by a space
-	rush    bool   // its calls are about to give up, and pass soft gates
+	budgets policy.Set
+	rush    bool // its calls are about to give up, and pass soft gates
 }
 
 // A lane holds the calls that are bound by the same things.
@@ -37,10 +37,11 @@ type lane struct {
 	budgets []*budget
 	leases  bool // one of the meters counts concurrency
 
-	gate   *gate // where it is parked, if anywhere
-	place  int   // its index there
-	soft   bool  // what last stopped it was a soft gate
-	served micros
+	gate     *gate // where it is parked, if anywhere
+	place    int   // its index there,
+	parkedAs int   // and its rank
+	soft     bool  // what last stopped it was a soft gate
+	served   micros
 	// earliest is no later than any of its waiters' limits.
 	earliest micros
 
@@ -83,6 +84,9 @@ func (s *shaper) laneFor(p *partition, c *admit.Call) *lane {
 }
 
 func (s *shaper) lane(p *partition, key laneKey) *lane {
+	if l := p.recent; l != nil && l.key == key {
+		return l
+	}
 	l := p.lanes[key]
 	if l == nil {
 		l = &lane{part: p, key: key, used: p.used, earliest: forever}
@@ -93,6 +97,7 @@ func (s *shaper) lane(p *partition, key laneKey) *lane {
 		p.lanes[key] = l
 		s.lanes++
 	}
+	p.recent = l
 	return l
 }
 
@@ -127,6 +132,7 @@ func (s *shaper) routeMeters(r *admit.Route) []*meter {
 func (s *shaper) dropIfEmpty(l *lane) {
 	if l.waiting.Len() == 0 && len(l.slots) == 0 && l.part.lanes[l.key] == l && s.draw.lane != l {
 		delete(l.part.lanes, l.key)
+		l.part.recent = nil
 		s.lanes--
 	}
 }
@@ -243,9 +249,8 @@ func (s *shaper) waste(l *lane, sl *slot) {
 		s.returnLeases(l, sl.meters)
 	}
 	for _, m := range sl.meters {
-		// A spaced slot is simply lost: later ones have been booked behind it.
-		if kind := m.counter.Kind; kind != store.Concurrent && (kind != store.Leaky || m.unit != "") {
-			m.adjust(sl.at, -m.cost(sl.costs))
+		if cost := m.cost(sl.costs); m.refundable(cost) {
+			m.adjust(sl.at, -cost)
 			s.open(&m.gate)
 			s.report(l, soon)
 		}

@@ -1,6 +1,7 @@
 package shaper
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -163,7 +164,6 @@ func (k *link) prepare(l *lane, w *waiter, now micros) {
 	if w != nil {
 		want, rank = l.want()
 		want, costs = s.rampRoom(l, min(want, maxBatch)), w.permit.costs
-		s.queue.Served(&l.waiting)
 	}
 	for _, b := range l.budgets {
 		b.encode()
@@ -297,6 +297,18 @@ func (k *link) trackLeases(l *lane, now micros) {
 	}
 }
 
+// respite returns how long after the draw's last slot to draw again. Usually
+// that is negative, so that the next batch arrives as this one runs out. But if
+// every call has its slot and the timeline is booked well ahead, there is time
+// for their callers to come back and fill a whole batch.
+func (k *link) respite() micros {
+	d := &k.s.draw
+	if len(d.Slots) < d.Want {
+		return -k.trip.mean
+	}
+	return min((d.Slots[0]-d.Now-d.Lead)/3, soon) - k.trip.mean
+}
+
 // outdated reports whether m, the draw's i'th meter, changed while the store
 // was answering, so that its refusal may no longer hold.
 func (k *link) outdated(m *meter, i int) bool {
@@ -308,7 +320,7 @@ func (k *link) setHealth(err error) {
 	down := err != nil || k.s.draw.Degraded
 	switch {
 	case down && !k.down:
-		k.s.emit(admit.Event{Change: admit.StoreDown, Err: err})
+		k.s.emit(admit.Event{Change: admit.StoreDown, Err: cmp.Or(err, k.s.draw.Cause)})
 	case !down && k.down:
 		k.s.emit(admit.Event{Change: admit.StoreUp})
 	}

@@ -161,6 +161,23 @@ func (m *meter) capacity() float64 {
 	return m.counter.Count
 }
 
+// refundable reports whether an unused slot of the given cost can be given back.
+// One that was spaced is simply lost, since later ones are booked behind it and
+// a refund would let a call go together with one of those. That includes a token
+// bucket so small that it fills within the horizon.
+func (m *meter) refundable(cost float64) bool {
+	switch c := &m.counter; c.Kind {
+	case store.Concurrent:
+		return false
+	case store.Leaky:
+		return m.unit != ""
+	case store.Token:
+		return c.Burst >= 2*(cost+c.Count*float64(horizon/c.Period))
+	default:
+		return true
+	}
+}
+
 // adjust queues a correction to the slot at the given time on the store's clock.
 func (m *meter) adjust(at micros, units float64) {
 	c := &m.counter

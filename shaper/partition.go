@@ -18,6 +18,7 @@ type partition struct {
 	limits []quota.Limit
 	meters []*meter
 	lanes  map[laneKey]*lane
+	recent *lane // the last one looked up, unless it is gone
 	used   micros
 
 	out    int // slots drawn and calls in flight
@@ -47,14 +48,20 @@ type partition struct {
 
 // partitionFor returns c's partition, with c's limits.
 func (s *shaper) partitionFor(c *admit.Call) (*partition, *admit.Refusal) {
-	p := s.partitions[c.Partition]
+	p := s.recent
+	if p == nil || p.name != c.Partition {
+		p = s.partitions[c.Partition]
+	}
 	if p == nil {
 		if len(s.partitions) >= s.cfg.MaxPartitions {
 			return nil, &admit.Refusal{Reason: admit.QueueFull, Detail: fmt.Sprintf("%d partitions are in use (MaxPartitions)", len(s.partitions))}
 		}
 		p = s.addPartition(c)
 	}
-	s.setLimits(p, c.PartitionLimits)
+	s.recent = p
+	if !slices.Equal(p.limits, c.PartitionLimits) {
+		s.setLimits(p, c.PartitionLimits)
+	}
 	return p, nil
 }
 
@@ -83,9 +90,6 @@ func (s *shaper) addPartition(c *admit.Call) *partition {
 func (p *partition) scope() string { return "partition." + p.id }
 
 func (s *shaper) setLimits(p *partition, limits []quota.Limit) {
-	if slices.Equal(p.limits, limits) {
-		return
-	}
 	old := p.meters
 	p.limits, p.meters = slices.Clone(limits), newMeters(p.scope(), limits, old)
 	for _, m := range old {
@@ -108,7 +112,8 @@ func (p *partition) idle(now, offset micros) bool {
 // sample notes a slot that was used, for the recent sending rate.
 func (p *partition) sample(at micros, seq float64) {
 	switch age := at - p.samples[1].At; {
-	case age > 3*store.Second:
+	case age > 3*store.Second*micros(max(seq-p.samples[1].Seq, 1)):
+		// The whole fleet has been quiet.
 		start := policy.Sample{At: at, Seq: seq - 1}
 		p.samples = [2]policy.Sample{start, start}
 	case age > store.Second:

@@ -28,10 +28,12 @@ type shaper struct {
 
 	queue      queue.Queue[*waiter]
 	partitions map[string]*partition
+	recent     *partition // the last one looked up, unless it is gone
 	lanes      int
 	meters     []*meter // the key's own limits
 	routes     map[*admit.Route][]*meter
-	armed      map[*gate]struct{} // the gates that calls wait at
+	crowded    []*gate // open, with lanes yet to be woken
+	openings   int     // of crowded gates, so far
 	inFlight   int
 	latency    average
 
@@ -160,6 +162,7 @@ func (s *shaper) sweep(now micros) (idle bool) {
 		}
 		if len(p.lanes) == 0 && p.idle(now, s.offset) {
 			delete(s.partitions, name)
+			s.recent = nil
 			if s.link != nil {
 				delete(s.link.partitions, p.id)
 			}

@@ -1,7 +1,6 @@
 package shaper
 
 import (
-	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/store"
 )
@@ -146,15 +145,20 @@ func (s *shaper) notice(n store.Notice) {
 	if n.Key == "" && s.queue.Len() == 0 {
 		return
 	}
-	if n.Key == "" || n.News&store.Freed != 0 {
-		for g := range s.armed {
-			if g.constraint == admit.ByLimit || n.Key == "" && g.rank != absolute {
-				s.open(g)
-			}
-		}
+	p := k.partitions[n.Partition]
+	if n.News&store.Freed != 0 {
+		s.openLimits(p)
 	}
-	switch p := k.partitions[n.Partition]; {
+	switch {
 	case n.Key == "":
+		for l := range s.allLanes {
+			s.gates(l, func(g *gate) bool {
+				if g.rank != absolute {
+					s.open(g)
+				}
+				return true
+			})
+		}
 		for _, p := range s.partitions {
 			k.refresh(p, false)
 		}
@@ -167,6 +171,23 @@ func (s *shaper) notice(n store.Notice) {
 		}
 	}
 	s.pump(s.g.now())
+}
+
+// openLimits opens the gates of the limits that p's calls draw on. If p is nil,
+// those are the ones that partitions share.
+func (s *shaper) openLimits(p *partition) {
+	openAll := func(meters []*meter) {
+		for _, m := range meters {
+			s.open(&m.gate)
+		}
+	}
+	openAll(s.meters)
+	for _, meters := range s.routes {
+		openAll(meters)
+	}
+	if p != nil {
+		openAll(p.meters)
+	}
 }
 
 // refresh asks the store about p, if calls wait there or always is set.

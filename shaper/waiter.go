@@ -2,8 +2,6 @@ package shaper
 
 import (
 	"fmt"
-	"math"
-	"slices"
 
 	"github.com/weir/weir/internal/admit"
 	"github.com/weir/weir/internal/store"
@@ -36,7 +34,6 @@ func (s *shaper) admit(c *admit.Call, deadline, now micros, p *Permit) (*waiter,
 	s.used, part.used = now, now
 	l := s.laneFor(part, c)
 	l.used = now
-	*p = Permit{method: c.Method, path: c.Path}
 
 	var w *waiter
 	if r = s.screen(l, c, now); r == nil && !s.passAtOnce(l, c, now, p) {
@@ -44,6 +41,8 @@ func (s *shaper) admit(c *admit.Call, deadline, now micros, p *Permit) (*waiter,
 	}
 	if r != nil && s.link != nil {
 		s.link.doubt(l, now)
+	} else if r != nil && l.waiting.Len() == 0 {
+		s.reconsider(l)
 	}
 	s.pump(now)
 	return w, r
@@ -146,7 +145,7 @@ func (s *shaper) join(l *lane, w *waiter) {
 	w.lane = l
 	l.earliest = min(l.earliest, s.limit(w))
 	s.queue.Push(&l.waiting, &w.item)
-	if l.gate != nil && l.rank(w.item.Priority) > l.gate.rank {
+	if l.gate != nil && l.rank(w.item.Priority) > l.parkedAs {
 		s.unpark(l)
 	}
 	s.settle(l)
@@ -179,132 +178,10 @@ func (s *shaper) left(l *lane) {
 	}
 	s.settle(l)
 	if s.queue.Len() == 0 {
-		for g := range s.armed {
-			s.disarm(g)
-		}
-	}
-}
-
-// limit returns the last instant at which w may be let out. A call that has to
-// queue must leave the server time to answer: otherwise, under overload, every
-// call would go just in time to be cancelled.
-func (s *shaper) limit(w *waiter) micros {
-	return min(w.giveUp+s.slack(), s.lastChance(w))
-}
-
-func (s *shaper) lastChance(w *waiter) micros {
-	if w.deadline == forever {
-		return forever
-	}
-	return min(max(w.deadline-s.latency.high(), w.arrived+s.slack()), w.deadline)
-}
-
-// slack is the time that asking the store takes, which is not waiting.
-func (s *shaper) slack() micros {
-	if s.link == nil {
-		return 0
-	}
-	return 5*store.Millisecond + s.link.trip.high()
-}
-
-// estimate returns a time before which w cannot go, and the gate that says so.
-func (s *shaper) estimate(l *lane, w *waiter, now micros) (due micros, cause *gate) {
-	ahead := s.queue.Ahead(&l.waiting, w.item.Priority, w.item.Tenant)
-	if ahead < len(l.slots) {
-		return now, nil
-	}
-	ahead -= len(l.slots)
-	due = now
-	s.gates(l, func(g *gate) bool {
-		if !g.soft && g.due > due && g.stops(l.rank(w.item.Priority), now) {
-			due, cause = g.due, g
-		}
-		return true
-	})
-	first := due
-	for _, m := range l.meters {
-		c := &m.counter
-		if m.unit != "" || c.Kind == store.Concurrent || c.Kind != store.Leaky && m.gate.until <= now {
-			continue
-		}
-		periods := float64(ahead) * float64(l.key.weight) / c.Count
-		if c.Kind != store.Leaky && c.Kind != store.Token {
-			periods = math.Floor(periods)
-		}
-		if t := max(first, m.gate.due) + micros(periods)*c.Period; t > due {
-			due, cause = t, &m.gate
-		}
-	}
-	return due, cause
-}
-
-func tooLong(g *gate, wait micros) *admit.Refusal {
-	r := &admit.Refusal{Reason: admit.WaitTooLong, RetryAfter: max(wait, 0).Duration()}
-	if g != nil {
-		r.Detail = g.detail
-	}
-	return r
-}
-
-// head returns the call at the head of l, refusing on the way those whose
-// deadline no longer leaves the server time to answer.
-func (s *shaper) head(l *lane, now micros) *waiter {
-	for it := l.waiting.Head(); it != nil; it = l.waiting.Head() {
-		w := it.Value
-		if now-s.draw.took <= s.lastChance(w) && now < w.deadline {
-			return w
-		}
-		s.refuse(w, &admit.Refusal{Reason: admit.WaitTooLong, Detail: "no time is left for the server to answer"}, now)
-	}
-	return nil
-}
-
-// dropHopeless refuses l's calls that cannot wait until g expects a slot.
-func (s *shaper) dropHopeless(l *lane, g *gate, now micros) {
-	if g.soft || g.due <= l.earliest || len(l.slots) > 0 {
-		return
-	}
-	r := tooLong(g, g.due-now)
-	if g.due-now < store.Second {
-		// Short waits come with every slot, too often to look at every call.
-		for it := l.waiting.Head(); it != nil && s.limit(it.Value) < g.due; it = l.waiting.Head() {
-			s.refuse(it.Value, r, now)
-		}
-		return
-	}
-	l.earliest = forever
-	for _, w := range slices.Collect(l.waiting.All()) {
-		if limit := s.limit(w); limit < g.due {
-			s.refuse(w, r, now)
-		} else {
-			l.earliest = min(l.earliest, limit)
-		}
-	}
-}
-
-// ring deals with a call that is running out of time.
-func (w *waiter) ring(s *shaper, now micros) {
-	l, limit := w.lane, s.limit(w)
-	switch {
-	case l.soft && !l.key.rush:
-		s.move(w, s.rushLane(l))
-		s.set(&w.alarm, max(limit, now+1), now, w)
-	case now < limit:
-		s.set(&w.alarm, limit, now, w)
-	case s.link != nil && s.link.asking(l) && now < w.deadline:
-		s.set(&w.alarm, now+5*store.Millisecond, now, w)
-	default:
-		// A slot may be due at this very instant.
-		s.release(l, now)
-		if g := s.obstacle(l, 0, now); g != nil && g.until <= now {
-			s.open(g)
-		}
-		if s.pump(now); w.lane != nil {
-			due, g := s.estimate(l, w, now)
-			if g == nil {
-				g = s.obstacle(l, 0, now)
-			}
-			s.refuse(w, tooLong(g, due-now), now)
+		// No lane parks at a gate of the whole key, so none has stopped its alarm.
+		s.pause.alarm.stop()
+		for _, m := range s.meters {
+			m.gate.alarm.stop()
 		}
 	}
 }
@@ -320,10 +197,8 @@ func (s *shaper) grant(w *waiter, sl *slot, now micros) {
 }
 
 func (s *shaper) refuse(w *waiter, r *admit.Refusal, now micros) {
-	l := w.lane
-	if l.key.units != "" && l.gate != nil && l.gate.rank != absolute && l.waiting.Head() == &w.item {
-		// The gate was shut for this call's cost, and the next may fit.
-		s.open(l.gate)
+	if l := w.lane; len(w.permit.costs) > 0 && l.waiting.Head() == &w.item {
+		s.reconsider(l)
 	}
 	w.refusal = r
 	w.permit.waited = now - w.arrived

@@ -1,0 +1,259 @@
+package queue_test
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/weir/weir/queue"
+)
+
+type (
+	item = queue.Item[entry]
+	lane = queue.Lane[entry]
+	room struct{ queue.Queue[entry] }
+)
+
+type entry struct {
+	id   int
+	lane *queue.Lane[entry]
+}
+
+// add pushes n items, and returns the last.
+func (q *room) add(l *lane, p queue.Priority, tenant string, n int) (it *item) {
+	for range n {
+		it = &item{Value: entry{lane: l}, Priority: p, Tenant: tenant}
+		q.Push(l, it)
+	}
+	return it
+}
+
+// serve takes n turns, and returns the tenants that had them.
+func (q *room) serve(n int) string {
+	var order strings.Builder
+	for range n {
+		it := q.Next()
+		order.WriteString(it.Tenant)
+		q.Served(it.Value.lane)
+		q.Take(it)
+	}
+	return order.String()
+}
+
+func (q *room) expect(t *testing.T, want string) {
+	t.Helper()
+	if got := q.serve(len(want)); got != want {
+		t.Errorf("turns went to %s, want %s", got, want)
+	}
+}
+
+func TestPriorityString(t *testing.T) {
+	for p, want := range map[queue.Priority]string{queue.Low: "low", 0: "normal", queue.High: "high", 7: "Priority(7)"} {
+		if got := p.String(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+// inLanes runs f with everything in one lane, and then with a lane for each.
+func inLanes(t *testing.T, f func(t *testing.T, q *room, a, b, c *lane)) {
+	t.Run("one lane", func(t *testing.T) {
+		l := new(lane)
+		f(t, new(room), l, l, l)
+	})
+	t.Run("three lanes", func(t *testing.T) { f(t, new(room), new(lane), new(lane), new(lane)) })
+}
+
+func TestEveryTenthTurnGoesToALowerPriority(t *testing.T) {
+	inLanes(t, func(t *testing.T, q *room, a, b, c *lane) {
+		q.add(a, queue.Low-5, "l", 9)
+		q.add(b, queue.Normal, "n", 2)
+		q.add(c, queue.High+5, "H", 20)
+		q.expect(t, "HHHHHHHHHnHHHHHHHHHlHHnlll")
+	})
+}
+
+func TestTurnsThatALowerPriorityHadAloneRepayIt(t *testing.T) {
+	inLanes(t, func(t *testing.T, q *room, a, b, _ *lane) {
+		q.add(a, queue.Low, "l", 5)
+		q.add(b, queue.High, "H", 9)
+		q.expect(t, "HHHHHHHHHl")
+		q.add(b, queue.High, "H", 8)
+		q.expect(t, "HHHHHHHHl")
+		q.add(b, queue.High, "H", 2)
+		q.expect(t, "HHl")
+	})
+}
+
+func TestTenantsTakeTurns(t *testing.T) {
+	inLanes(t, func(t *testing.T, q *room, a, b, c *lane) {
+		q.add(a, 0, "a", 9)
+		q.add(b, 0, "b", 3)
+		q.add(c, 0, "c", 1)
+		q.expect(t, "abcababaa")
+	})
+}
+
+func TestTenantThatKeepsComingBackGetsOnlyItsShare(t *testing.T) {
+	inLanes(t, func(t *testing.T, q *room, a, b, _ *lane) {
+		q.add(a, 0, "a", 100)
+		q.add(b, 0, "b", 1)
+		turns := 0
+		for range 100 {
+			if q.serve(1) == "b" {
+				turns++
+				q.add(b, 0, "b", 1)
+			}
+		}
+		if turns != 50 {
+			t.Errorf("it had %d turns in 100, want 50", turns)
+		}
+	})
+}
+
+func TestTenantThatTookABatchWaitsForTheOthers(t *testing.T) {
+	var q room
+	var a, b lane
+	q.add(&a, 0, "a", 9)
+	q.add(&b, 0, "b", 9)
+	q.Served(&a)
+	for range 4 {
+		q.Take(a.Head())
+	}
+	q.expect(t, "bbbbabab")
+}
+
+func TestBlockedLaneHoldsUpNoOtherAndIsOwedNothing(t *testing.T) {
+	var q room
+	var a, b lane
+	q.add(&a, 0, "a", 9)
+	q.add(&b, 0, "b", 20)
+	q.SetBlocked(&a, true)
+	q.expect(t, "bbbbbb")
+	q.SetBlocked(&a, false)
+	q.expect(t, "ababa")
+}
+
+func TestAhead(t *testing.T) {
+	var q room
+	var l lane
+	q.add(&l, queue.Low, "a", 7)
+	q.add(&l, queue.Normal, "a", 50)
+	q.add(&l, queue.Normal, "b", 2)
+	q.add(&l, queue.High, "a", 3)
+	for _, tc := range []struct {
+		p      queue.Priority
+		tenant string
+		want   int
+	}{
+		{queue.High, "a", 3},
+		{queue.High, "new", 1},
+		{queue.Normal, "new", 3 + 2},
+		{queue.Normal, "b", 3 + 2 + 3},
+		{queue.Normal, "a", 3 + 52},
+		{queue.Low, "new", 18 + 1},
+	} {
+		if got := q.Ahead(&l, tc.p, tc.tenant); got != tc.want {
+			t.Errorf("Ahead(%v, %s) = %d, want %d", tc.p, tc.tenant, got, tc.want)
+		}
+	}
+}
+
+// A model is the queue as a plain list, oldest first.
+type model struct {
+	room
+	lanes   [12]lane
+	blocked map[*lane]bool
+	items   []*item
+}
+
+func (m *model) where(keep func(*item) bool) []*item {
+	return slices.DeleteFunc(slices.Clone(m.items), func(it *item) bool { return !keep(it) })
+}
+
+func (m *model) of(p queue.Priority, tenant string) []*item {
+	return m.where(func(it *item) bool { return it.Priority == p && it.Tenant == tenant })
+}
+
+func (m *model) forget(it *item) { m.items = m.where(func(o *item) bool { return o != it }) }
+
+func (m *model) checkNext(t *testing.T) {
+	next, ready := m.Next(), m.where(func(it *item) bool { return !m.blocked[it.Value.lane] })
+	if next == nil && len(ready) == 0 {
+		return
+	}
+	if !slices.Contains(ready, next) {
+		t.Fatalf("Next is %+v, which is not among the %d ready items", next, len(ready))
+	}
+	for _, it := range m.of(next.Priority, next.Tenant) {
+		if it.Value.lane == next.Value.lane && it.Value.id < next.Value.id {
+			t.Fatalf("Next is item %d, ahead of its tenant's item %d", next.Value.id, it.Value.id)
+		}
+	}
+}
+
+func (m *model) checkVictim(t *testing.T, p queue.Priority, tenant string) {
+	lowest, largest := p, 0
+	for _, it := range m.items {
+		lowest = min(lowest, it.Priority)
+	}
+	for _, it := range m.items {
+		largest = max(largest, len(m.of(lowest, it.Tenant)))
+	}
+	victim := m.Victim(p, tenant)
+	if sheds := lowest < p || largest > len(m.of(p, tenant))+1; sheds != (victim != nil) {
+		t.Fatalf("Victim(%v, %s) = %+v", p, tenant, victim)
+	}
+	if victim != nil {
+		if own := m.of(lowest, victim.Tenant); len(own) != largest || victim != own[largest-1] {
+			t.Fatalf("victim %+v is not the newest of the largest tenant of priority %v", victim, lowest)
+		}
+	}
+}
+
+func (m *model) checkLane(t *testing.T, l *lane) {
+	var want []entry
+	for _, it := range m.where(func(it *item) bool { return it.Value.lane == l }) {
+		want = append(want, it.Value)
+	}
+	counted := l.Count(queue.Low) + l.Count(queue.Normal) + l.Count(queue.High)
+	if got := slices.SortedFunc(l.All(), func(a, b entry) int { return a.id - b.id }); !slices.Equal(got, want) || l.Len() != len(want) || counted != len(want) || m.Len() != len(m.items) {
+		t.Fatalf("lane holds %v (Len %d, Count %d) of %d; want %v of %d", got, l.Len(), counted, m.Len(), want, len(m.items))
+	}
+}
+
+func TestAgreesWithAPlainList(t *testing.T) {
+	for seed := range uint64(20) {
+		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
+			dice := rand.New(rand.NewPCG(seed, 0))
+			m := &model{blocked: make(map[*lane]bool)}
+			for step := range 500 {
+				l := &m.lanes[dice.IntN(1+int(seed)%len(m.lanes))]
+				p, tenant := queue.Low+queue.Priority(dice.IntN(3)), strconv.Itoa(dice.IntN(4))
+				switch op := dice.IntN(10); {
+				case op < 5:
+					it := &item{Value: entry{step, l}, Priority: p, Tenant: tenant}
+					m.Push(l, it)
+					m.items = append(m.items, it)
+				case op < 6:
+					m.blocked[l] = dice.IntN(3) == 0
+					m.SetBlocked(l, m.blocked[l])
+				case op < 8 && len(m.items) > 0:
+					it := m.items[dice.IntN(len(m.items))]
+					m.Remove(it)
+					m.forget(it)
+				case m.Next() != nil:
+					it := m.Next()
+					m.Served(it.Value.lane)
+					m.Take(it)
+					m.forget(it)
+				}
+				m.checkNext(t)
+				m.checkVictim(t, p, tenant)
+				m.checkLane(t, l)
+			}
+		})
+	}
+}
