@@ -35,6 +35,8 @@ var sections = []section{
 	{"learn", "Told nothing", runLearn},
 	{"pace", "Pace on the real clock", runPace},
 	{"servers", "Real servers", runServers},
+	{"redis", "One quota through Redis", runRedis},
+	{"soak", "Soak", runSoak},
 }
 
 // A suite is one run of the command.
@@ -54,21 +56,25 @@ func (s *suite) length(full time.Duration) time.Duration {
 }
 
 func main() {
+	if slices.Equal(os.Args[1:], []string{replicaCommand}) {
+		exitOn(runReplica(os.Stdin, os.Stdout))
+		return
+	}
 	s := &suite{report: report{out: os.Stdout}}
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
-	names := flags.String("run", "cost,scale,learn,pace,servers", "the `sections` to run, out of "+sectionNames())
+	names := flags.String("run", "cost,scale,learn,pace,servers,redis", "the `sections` to run, out of "+sectionNames())
 	flags.BoolVar(&s.short, "short", false, "run each measurement for a fifth of the time")
 	flags.StringVar(&s.chart, "chart", "../docs/chart.svg", "the SVG or PNG `file` that a full learn section draws; empty for none")
 	flags.DurationVar(&s.soak, "soak", 10*time.Minute, "the length of the soak section")
 	_ = flags.Parse(os.Args[1:]) // It exits on an error.
 
 	chosen, err := pickSections(*names)
-	if err == nil && flags.NArg() > 0 {
-		err = fmt.Errorf("unexpected argument %q: name sections with -run", flags.Arg(0))
+	exitOn(err)
+	if flags.NArg() > 0 {
+		exitOn(fmt.Errorf("unexpected argument %q: name sections with -run", flags.Arg(0)))
 	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(2)
+	if s.soak < time.Minute {
+		exitOn(fmt.Errorf("-soak %v is under a minute, too short to show a trend", s.soak))
 	}
 
 	// Virtual time is to be had only inside a test, so the command runs as one.
@@ -114,6 +120,13 @@ func sectionNames() string {
 		names = append(names, s.name)
 	}
 	return strings.Join(names, ", ")
+}
+
+func exitOn(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(2)
+	}
 }
 
 func must(tb testing.TB, err error) {

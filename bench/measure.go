@@ -27,6 +27,12 @@ func quantile[T number](xs []T, q float64) float64 {
 
 func median[T number](xs []T) float64 { return quantile(xs, 0.5) }
 
+// growth returns by how many percent the last third of xs exceeds the first.
+func growth(xs []float64) float64 {
+	third := len(xs) / 3
+	return percent(median(xs[len(xs)-third:]), median(xs[:third])) - 100
+}
+
 // A timeline is the times at which things happened, in order.
 type timeline []time.Time
 

@@ -38,19 +38,15 @@ type report struct {
 // say writes a paragraph.
 func (r *report) say(format string, args ...any) { fmt.Fprintf(r.out, format+"\n\n", args...) }
 
-// A table has the given columns, and then two for each row's goal.
+// A table is written at its end. If any row has a goal, it gains two columns.
 type table struct {
-	report *report
-	text   *tabwriter.Writer
+	report  *report
+	columns []string
+	rows    [][]string
+	judged  bool
 }
 
-// table starts a table. Nothing is written until its end.
-func (r *report) table(columns ...string) *table {
-	t := &table{r, tabwriter.NewWriter(r.out, 0, 0, 1, ' ', 0)}
-	t.line(slices.Concat(columns, []string{"Target", "Result"}))
-	t.line(slices.Repeat([]string{"---"}, len(columns)+2))
-	return t
-}
+func (r *report) table(columns ...string) *table { return &table{report: r, columns: columns} }
 
 func (t *table) row(g goal, cells ...string) {
 	var result string
@@ -62,14 +58,21 @@ func (t *table) row(g goal, cells ...string) {
 		result = "**missed**"
 		t.report.missed++
 	}
-	t.line(slices.Concat(cells, []string{g.text, result}))
+	t.judged = t.judged || result != ""
+	t.rows = append(t.rows, slices.Concat(cells, []string{g.text, result}))
 }
 
-func (t *table) line(cells []string) { fmt.Fprintf(t.text, "| %s\t|\n", strings.Join(cells, "\t| ")) }
-
 func (t *table) end() {
-	fmt.Fprintln(t.text)
-	t.text.Flush()
+	head := t.columns
+	if t.judged {
+		head = slices.Concat(head, []string{"Target", "Result"})
+	}
+	text := tabwriter.NewWriter(t.report.out, 0, 0, 1, ' ', 0)
+	for _, cells := range slices.Concat([][]string{head, slices.Repeat([]string{"---"}, len(head))}, t.rows) {
+		fmt.Fprintf(text, "| %s\t|\n", strings.Join(cells[:len(head)], "\t| "))
+	}
+	fmt.Fprintln(text)
+	text.Flush()
 }
 
 // figure writes x with the given number of decimals.

@@ -23,6 +23,8 @@ var serverFiles embed.FS
 const (
 	nginxRate, nginxBurst = 100, 5 // as in nginx.conf
 
+	stagger = 300 * time.Millisecond
+
 	expressLimit  = 500
 	expressWindow = 10 * time.Second
 )
@@ -79,6 +81,8 @@ func play(t *testing.T, tbl *table, length time.Duration, matches ...match) {
 				wrap := func(base http.RoundTripper) http.RoundTripper { return c.wrap(t, base, m.limit) }
 				s = runTrial(conns, fmt.Sprintf("%s/%d", m.url, i), length, wrap).score(m.capacity)
 			})
+			// If all connected at once, they would measure each other.
+			time.Sleep(stagger)
 			rows = append(rows, func() { tbl.scoreRow(c.owes(s.against(m.used, m.refused)), m.name, c, s) })
 		}
 	}
