@@ -21,13 +21,10 @@ type entry struct {
 	lane *queue.Lane[entry]
 }
 
-// add pushes n items, and returns the last.
-func (q *room) add(l *lane, p queue.Priority, tenant string, n int) (it *item) {
+func (q *room) add(l *lane, p queue.Priority, tenant string, n int) {
 	for range n {
-		it = &item{Value: entry{lane: l}, Priority: p, Tenant: tenant}
-		q.Push(l, it)
+		q.Push(l, &item{Value: entry{lane: l}, Priority: p, Tenant: tenant})
 	}
-	return it
 }
 
 // serve takes n turns, and returns the tenants that had them.

@@ -41,12 +41,11 @@ func (s *shaper) estimate(l *lane, w *waiter, now micros) (due micros, cause *ga
 	}
 	ahead -= len(l.slots)
 	due = now
-	s.gates(l, func(g *gate) bool {
+	for g := range l.gates {
 		if !g.soft && g.due > due && g.stops(l.rank(w.item.Priority), now) {
 			due, cause = g.due, g
 		}
-		return true
-	})
+	}
 	first := due
 	for _, m := range l.meters {
 		c := &m.counter

@@ -47,7 +47,10 @@ func (s *shaper) next(now micros) (*lane, *waiter) {
 		s.trickle()
 		it := s.queue.Next()
 		if it == nil {
-			return nil, nil
+			if len(s.crowded) == 0 {
+				return nil, nil
+			}
+			continue
 		}
 		l := it.Value.lane
 		if _, r := s.barrier(l.part, now); r != nil {

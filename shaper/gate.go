@@ -138,12 +138,11 @@ func (s *shaper) trickle() {
 // reconsider opens the gates that may have been shut for the cost of a call in
 // l that has now given up.
 func (s *shaper) reconsider(l *lane) {
-	s.gates(l, func(g *gate) bool {
+	for g := range l.gates {
 		if g.costly {
 			s.open(g)
 		}
-		return true
-	})
+	}
 }
 
 func (g *gate) ring(s *shaper, now micros) {
@@ -155,33 +154,34 @@ func (g *gate) ring(s *shaper, now micros) {
 }
 
 // gates yields the gates that stand before l, those of the whole key first.
-func (s *shaper) gates(l *lane, yield func(*gate) bool) bool {
-	if !yield(&s.pause) || !yield(&l.part.hold) {
-		return false
+func (l *lane) gates(yield func(*gate) bool) {
+	if !yield(l.pause) || !yield(&l.part.hold) {
+		return
 	}
 	for _, m := range l.meters {
 		if !yield(&m.gate) {
-			return false
+			return
 		}
 	}
 	for _, b := range l.budgets {
 		if !yield(b.gateFor(l)) {
-			return false
+			return
 		}
 	}
-	return l.part.pace == nil || yield(&l.part.pace.gate)
+	if l.part.pace != nil {
+		yield(&l.part.pace.gate)
+	}
 }
 
 // obstacle returns the gate that keeps l from asking the store, or nil.
-func (s *shaper) obstacle(l *lane, rank int, now micros) (found *gate) {
-	s.gates(l, func(g *gate) bool {
+func (s *shaper) obstacle(l *lane, rank int, now micros) *gate {
+	for g := range l.gates {
 		if g.stops(rank, now) {
-			found = g
+			return g
 		}
-		return found == nil
-	})
-	if found == nil && s.rampRoom(l, 1) < 1 {
-		found = s.rampGate(l.part, now)
 	}
-	return found
+	if s.rampRoom(l, 1) < 1 {
+		return s.rampGate(l.part, now)
+	}
+	return nil
 }

@@ -66,10 +66,9 @@ func (s *shaper) running() (names []string) {
 	}
 	for l := range s.allLanes {
 		note("a lane", l.alarm.at != 0)
-		s.gates(l, func(g *gate) bool {
+		for g := range l.gates {
 			note(g.detail, g.alarm.at != 0)
-			return true
-		})
+		}
 	}
 	if k := s.link; k != nil {
 		note("the link", k.running || k.flush.at != 0 || k.renew.at != 0)

@@ -28,6 +28,7 @@ type laneKey struct {
 type lane struct {
 	waiting queue.Lane[*waiter]
 	part    *partition
+	pause   *gate // the key's
 	key     laneKey
 	used    micros
 
@@ -89,7 +90,7 @@ func (s *shaper) lane(p *partition, key laneKey) *lane {
 	}
 	l := p.lanes[key]
 	if l == nil {
-		l = &lane{part: p, key: key, used: p.used, earliest: forever}
+		l = &lane{part: p, pause: &s.pause, key: key, used: p.used, earliest: forever}
 		for set := key.budgets; set != 0 && len(l.budgets) < laneBudgets; set &= set - 1 {
 			l.budgets = append(l.budgets, p.budgets[bits.TrailingZeros32(uint32(set))])
 		}

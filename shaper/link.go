@@ -28,6 +28,7 @@ type link struct {
 	partitions map[string]*partition // by id
 
 	running bool
+	freed   bool          // another replica has made room since the last exchange began
 	drained chan struct{} // if set, closed when the goroutine stops
 
 	dirty   []*lane // lanes with news, some perhaps told since
@@ -181,7 +182,7 @@ func (k *link) prepare(l *lane, w *waiter, now micros) {
 	d.Waiting = s.queue.Len()
 	// A slot must still be fresh when a distant store's reply arrives.
 	d.Lead = micros(int64(max(k.trip.mean-maxLate/2, 0)))
-	l.dirty = false
+	l.dirty, k.freed = false, false
 	k.markWide(l)
 	k.offer(l.part, now)
 }
@@ -306,14 +307,14 @@ func (k *link) respite() micros {
 	if len(d.Slots) < d.Want {
 		return -k.trip.mean
 	}
-	return min((d.Slots[0]-d.Now-d.Lead)/3, soon) - k.trip.mean
+	return min((d.Slots[0]-d.Now-d.Lead)/2, soon) - k.trip.mean
 }
 
 // outdated reports whether m, the draw's i'th meter, changed while the store
 // was answering, so that its refusal may no longer hold.
 func (k *link) outdated(m *meter, i int) bool {
 	c := &k.s.draw.Counters[i]
-	return m.counter.Held < c.Held || len(m.counter.Adjust) > 0
+	return k.freed || m.counter.Held < c.Held || len(m.counter.Adjust) > 0
 }
 
 func (k *link) setHealth(err error) {

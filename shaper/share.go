@@ -147,17 +147,17 @@ func (s *shaper) notice(n store.Notice) {
 	}
 	p := k.partitions[n.Partition]
 	if n.News&store.Freed != 0 {
+		k.freed = true
 		s.openLimits(p)
 	}
 	switch {
 	case n.Key == "":
 		for l := range s.allLanes {
-			s.gates(l, func(g *gate) bool {
+			for g := range l.gates {
 				if g.rank != absolute {
 					s.open(g)
 				}
-				return true
-			})
+			}
 		}
 		for _, p := range s.partitions {
 			k.refresh(p, false)

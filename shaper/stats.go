@@ -42,12 +42,11 @@ func (s *shaper) constraint(now micros) (admit.Constraint, string) {
 		}
 		// Of the gates before a lane, the one that opens last is the cause.
 		g := l.gate
-		s.gates(l, func(o *gate) bool {
+		for o := range l.gates {
 			if (o.until > now || o.due > now) && (g == nil || o.due > g.due) {
 				g = o
 			}
-			return true
-		})
+		}
 		if g != nil {
 			if waiting[g] += l.waiting.Len(); worst == nil || waiting[g] > waiting[worst] {
 				worst = g

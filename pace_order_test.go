@@ -1,0 +1,107 @@
+package weir_test
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/queue"
+)
+
+func TestPaceUrgentCallPassesTheBacklog(t *testing.T) {
+	for _, rate := range []time.Duration{2, 10, 100, 450} {
+		t.Run(fmt.Sprint(int(rate)), func(t *testing.T) {
+			paceBoth(t, func(r *paceRig) {
+				cfg := weir.Config{MaxQueue: 1000, MaxWait: -1, Routes: []weir.Route{{Pattern: "/pay", Limits: r.limits("1000/s")}}}
+				fleet := r.fleet(2, cfg, fmt.Sprint(int(rate), "/s"))
+				low, high := weir.WithPriority(r.ctx, queue.Low), weir.WithPriority(r.ctx, queue.High)
+				r.launch(low, fleet[0], "/bulk", 1001)
+				slot := 1010 * time.Millisecond / rate
+				var booked time.Duration
+				if r.store != nil {
+					booked = 25 * time.Millisecond
+				}
+				for i := range time.Duration(10) {
+					time.Sleep(slot * (20 + i) / 7)
+					r.succeeds(high, fleet[0], "/", 2*slot)
+					// A shared store's slots for other limits are of no use to it.
+					r.succeeds(high, fleet[0], "/pay", 2*slot+booked)
+					r.succeeds(high, fleet[1], "/", 2*slot+250*time.Millisecond)
+				}
+				r.between("bulk calls", len(r.log().to("/bulk")), 20, 1000)
+			})
+		})
+	}
+}
+
+func TestPaceSlowBulkCallsDoNotMakeAQuickOneLookHopeless(t *testing.T) {
+	paceBoth(t, func(r *paceRig) {
+		r.serve = func(req *http.Request) (*http.Response, error) {
+			if req.URL.Path == "/export" {
+				time.Sleep(20 * time.Second)
+			}
+			return paceReply(http.StatusOK), nil
+		}
+		tr := r.replica(weir.Config{}, "10/s")
+		r.busy(weir.WithPriority(r.ctx, queue.Low), tr, "/export", 300)
+		time.Sleep(30 * time.Second)
+		r.succeeds(weir.WithPriority(r.within(3*time.Second), queue.High), tr, "/pay", 202*time.Millisecond)
+	})
+}
+
+func TestPaceSlowsLowPriorityButNeverStarvesIt(t *testing.T) {
+	for _, rate := range []int{4, 150} {
+		t.Run(fmt.Sprint(rate), func(t *testing.T) {
+			paceBoth(t, func(r *paceRig) {
+				for i, tr := range r.fleet(3, weir.Config{}, fmt.Sprint(rate, "/s")) {
+					p := queue.Low + queue.Priority(i)
+					r.busy(weir.WithPriority(r.ctx, p), tr, "/"+p.String(), 5)
+				}
+				time.Sleep(1200 * time.Second / time.Duration(rate))
+				r.between("in all", len(r.log()), 0.98*1200, 1200)
+				r.between("high", len(r.log().to("/high")), 0.6*1200, 1200)
+				r.between("normal", len(r.log().to("/normal")), 0.03*1200, 1200)
+				r.between("low", len(r.log().to("/low")), 0.03*1200, 1200)
+			})
+		})
+	}
+}
+
+func TestPaceTenantsTakeTurns(t *testing.T) {
+	for _, small := range []string{"/small", "/small/route", "/small?account"} {
+		t.Run(small[1:], func(t *testing.T) {
+			paceBoth(t, func(r *paceRig) {
+				cfg := weir.Config{Partition: paceByAccount, Routes: []weir.Route{{Pattern: "/small/route", Limits: r.limits("1000/s")}}}
+				tr := r.replica(cfg, "160/s")
+				r.busy(weir.WithTenant(r.ctx, "large"), tr, "/large", 900)
+				r.busy(weir.WithTenant(r.ctx, "small"), tr, small, 3)
+				time.Sleep(5 * time.Second)
+				r.between("in all", len(r.log()), 0.98*800, 800)
+				r.between("the small tenant's", len(r.log().to("/small")), 0.95*400, 1.05*400)
+			})
+		})
+	}
+}
+
+func TestPaceFullQueueShedsTheLowestPriorityThenTheLargestTenant(t *testing.T) {
+	paceBoth(t, func(r *paceRig) {
+		tr := r.replica(weir.Config{MaxQueue: 7}, "6/m")
+		r.succeeds(r.ctx, tr, "/", paceTrip)
+		low := r.launch(weir.WithPriority(r.ctx, queue.Low), tr, "/", 1)
+		large := r.launch(weir.WithTenant(r.ctx, "large"), tr, "/", 5)
+		small := r.launch(weir.WithTenant(r.ctx, "small"), tr, "/", 1)
+		r.refused(weir.WithPriority(r.ctx, queue.Low), tr, "/", weir.ErrQueueFull)
+
+		for _, shed := range []<-chan error{low, large} {
+			r.launch(weir.WithTenant(r.ctx, "new"), tr, "/", 1)
+			if len(shed) != 1 || !errors.Is(<-shed, weir.ErrQueueFull) {
+				r.Fatal("a newcomer did not displace the call that it should")
+			}
+		}
+		r.refused(weir.WithTenant(r.ctx, "large"), tr, "/", weir.ErrQueueFull)
+		r.between("other calls shed", len(large)+len(small), 0, 0)
+	})
+}
