@@ -93,7 +93,7 @@ func (w *world) checkRate(s scope, l quota.Limit) string {
 			}
 			length -= into
 		}
-		var used int64
+		used := -w.lateRefunds(l, s.attempts[:i], from.sent)
 		least, scale := s.scale(from), 0.0
 		for _, a := range s.attempts[i:] {
 			if a.sent-from.sent >= length || aligned(l) && a.storeTime.Sub(from.storeTime) >= length {
@@ -111,6 +111,20 @@ func (w *world) checkRate(s scope, l quota.Limit) string {
 		}
 	}
 	return ""
+}
+
+// lateRefunds returns what a token bucket gets back, from the given time on, for
+// earlier attempts. Unlike a window, it cannot tell which tokens had paid.
+func (w *world) lateRefunds(l quota.Limit, earlier []*attempt, from time.Duration) (units int64) {
+	if l.Algorithm != quota.TokenBucket || l.Unit != tokens {
+		return 0
+	}
+	for _, a := range earlier {
+		if a.settled >= from-w.newsDelay() {
+			units += a.call.tokens - a.tokens
+		}
+	}
+	return units
 }
 
 func (a *attempt) cost(l quota.Limit) int64 {

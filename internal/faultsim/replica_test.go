@@ -179,7 +179,7 @@ func (r *replica) randomCall(d dice) error {
 		_, _ = io.Copy(io.Discard, resp.Body)
 	}
 	if spent := d.Int64N(c.tokens + 1); d.chance(0.5) && weir.Settle(resp, tokens, spent) {
-		r.w.locked(func() { c.answered().tokens = spent })
+		r.w.locked(func() { c.answered().tokens, c.answered().settled = spent, r.w.now() })
 	}
 	return nil
 }

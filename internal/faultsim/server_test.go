@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -17,6 +18,9 @@ import (
 
 // slowestReply is well within a lease, so that no outage can outlast both.
 const slowestReply = 3 * time.Second
+
+// longReply is more than weir keeps in memory while it retries.
+var longReply = strings.Repeat("x", 65<<10)
 
 // A mishap is what goes wrong with one attempt.
 type mishap string
@@ -41,6 +45,7 @@ type attempt struct {
 
 	sent, returned time.Duration
 	over           time.Duration // when it stopped being in flight; 0: not yet
+	settled        time.Duration // when its cost was last corrected
 	storeTime      time.Time     // when it was sent, by the store's clock
 
 	connected, applied bool
@@ -108,7 +113,7 @@ func (s *server) RoundTrip(req *http.Request) (*http.Response, error) {
 	finished := func() { stop(); land() }
 
 	resp, err := s.exchange(req, a)
-	if a.returned = w.now(); !a.connected {
+	if a.returned, a.settled = w.now(), w.now(); !a.connected {
 		a.tokens = 0
 	}
 	if err != nil {
@@ -119,7 +124,11 @@ func (s *server) RoundTrip(req *http.Request) (*http.Response, error) {
 		seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
 		a.retryAfter, a.tokens = time.Duration(seconds)*time.Second, 0
 	}
-	resp.Body, resp.ContentLength = c.newBody(`{"message":"a reply"}`, finished), -1
+	text := "a reply"
+	if c.dice.chance(0.05) {
+		text = longReply
+	}
+	resp.Body, resp.ContentLength = c.newBody(text, finished), -1
 	return resp, nil
 }
 

@@ -92,6 +92,9 @@ func simulate(t *testing.T, sc *scenario) {
 
 	if !finishes(faults.Wait) || !finishes(w.running.Wait) {
 		t.Errorf("a call or a shutdown has not returned %v after the faults ended", patience)
+		for _, r := range w.fleet {
+			t.Logf("replica %d: %+v", r.id, r.transport.Stats())
+		}
 	} else {
 		w.checkRecovery()
 		w.checkIdle()
