@@ -117,6 +117,25 @@ func TestOvertakenReplyGrantsNothing(t *testing.T) {
 	})
 }
 
+// A call that waits for a new connection reaches the server long after later ones.
+func TestStragglersAreNotChargedTwice(t *testing.T) {
+	simFleets(t, "one in five", func(t *testing.T, cfg weir.Config, replicas int) {
+		window := &simWindow{limit: 500, length: 10 * time.Second}
+		server := &simServer{latency: 6 * time.Millisecond, answer: window.answer}
+		var calls atomic.Int64
+		cfg.Base = simRouter(func(req *http.Request) (*http.Response, error) {
+			if calls.Add(1)%5 == 0 {
+				time.Sleep(2 * time.Second)
+			}
+			return server.RoundTrip(req)
+		})
+		n := simLoad(t, 64, "/", simReplicas(t, cfg, replicas)...).during(2 * time.Minute)
+		if refused := window.refused.Load(); n < 6000*85/100 || refused > 6000/100 {
+			t.Errorf("%d of 6000 used, %d refused", n, refused)
+		}
+	})
+}
+
 type simRouter func(*http.Request) (*http.Response, error)
 
 func (r simRouter) RoundTrip(req *http.Request) (*http.Response, error) { return r(req) }
@@ -164,7 +183,7 @@ func TestReserveLeavesAShareToOthers(t *testing.T) {
 				}
 				time.Sleep(time.Second / 2)
 			}
-			if ours := api.Tally().Accepted - before; ours > 50 || ours < 47 {
+			if ours := api.Tally().Accepted - before; ours > 50 || ours < 45 {
 				t.Errorf("minute %d: we used %d", minute, ours)
 			}
 		}

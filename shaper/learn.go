@@ -40,7 +40,7 @@ func (s *shaper) throttled(p *Permit, r *headers.Report, explained bool, now mic
 	hold := wait
 	if p.round == part.backoff.Round {
 		accepted := p.seq - part.wasted - part.waste
-		pause := part.backoff.Refused(now+s.offset, accepted)
+		pause := part.backoff.Refused(now+s.offset, accepted, part.learned.Doubt(now-p.sent))
 		if hold = max(wait, pause); r.NotApplied && !explained && !s.cfg.NoLearning {
 			pace := part.learned
 			hold = pace.Refused(policy.Refusal{

@@ -82,7 +82,7 @@ type Backoff struct {
 	Round    int64   `json:"round"`
 	Strikes  int     `json:"strikes"`  // rounds in a row with nothing accepted between them
 	Since    Micros  `json:"since"`    // when the first of those was
-	Accepted float64 `json:"accepted"` // calls accepted before the latest round
+	Accepted float64 `json:"accepted"` // calls accepted before it
 }
 
 const (
@@ -94,14 +94,14 @@ const (
 )
 
 // Refused starts a new round. It returns the least time to stop for, which
-// doubles for as long as nothing is accepted.
-func (b *Backoff) Refused(now Micros, accepted float64) Micros {
-	if b.Round == 0 || accepted-b.Accepted >= 1 {
-		b.Strikes, b.Since = 0, now
+// doubles for as long as no more than doubt calls are accepted.
+func (b *Backoff) Refused(now Micros, accepted, doubt float64) Micros {
+	if b.Strikes == 0 || accepted-b.Accepted > doubt {
+		b.Strikes, b.Since, b.Accepted = 0, now, accepted
 	}
 	b.Round++
 	b.Strikes++
-	b.Accepted = accepted
+	b.Accepted = min(b.Accepted, accepted)
 	if b.Strikes == 1 {
 		return 0
 	}

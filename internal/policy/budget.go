@@ -124,7 +124,7 @@ func (b *Budget) follow(r *Reading, reset, slop Micros, first bool) {
 			b.Credit, b.At, b.Mark = unlimited, r.At, r.Mark
 		}
 		b.Own = r.Mark - min(used, sent)
-		b.End, b.Opened, b.First = end, r.At, ceiling
+		b.End, b.Opened, b.First, b.Others = end, r.At, ceiling, b.Others/2
 	case b.Rolling:
 		b.End = end
 		if full {
@@ -164,6 +164,8 @@ func (b *Budget) plan(p *store.Plan, r *Reading, reset Micros) {
 		// Count on half of the refill, to be safe.
 		next.Drip = 2 * unit / Micros(1-r.Reserve)
 		next.Resume = min(b.End, r.Now+next.Drip*Micros(1-min(left, 0)))
+	} else if b.untilFull(reset) {
+		next.Resume = min(b.End, r.Now+4*unit)
 	}
 	left = max(left, 0)
 	if r.Spent {
@@ -208,7 +210,7 @@ func (b *Budget) spread(r *Reading, left float64) (float64, Micros) {
 	if ours > scouts {
 		interval = aim / Micros(ours-scouts+1)
 	}
-	if b.Others > 0 {
+	if b.Others*float64(b.Span/store.Second) >= 1 {
 		// They will have taken more by the time that the next call arrives.
 		left -= 1 + math.Floor(b.Others*float64((interval+latency)/store.Second))
 	}
@@ -220,7 +222,7 @@ func (b *Budget) spread(r *Reading, left float64) (float64, Micros) {
 func (b *Budget) scouts() float64 {
 	affordable := b.Limit / 150
 	if b.Span < 9*store.Second {
-		affordable = b.Limit / 10
+		affordable = max(b.Limit/10, min(b.Limit/4, 1))
 	}
 	return math.Floor(min(math.Sqrt(perSecond(b.Limit, b.Span)), affordable))
 }
@@ -229,21 +231,32 @@ func (b *Budget) scouts() float64 {
 // leaves a unit and a round trip in hand, so that a reply never says "spent".
 func (b *Budget) rollingInterval(r *Reading, left float64, reset Micros) Micros {
 	even := (b.Span + min(2*(r.Now-r.At), b.Span/50)) / Micros(max((b.Limit-r.Cost)*(1-r.Reserve), 0.5))
+	if r.Window == 0 && wholeSeconds(b.Span) {
+		// The span may be a second too long, which shows as a surplus.
+		even *= 1 - min(Micros(4*max(left-2, 0)/b.Limit), store.Second/b.Span, 0.5)
+	}
 	spread := reset / Micros(max(left, 0)+1)
 	switch {
 	case b.Drips:
 		return min(even, spread)
-	case reset > 2*store.Second+2*even:
+	case reset > 2*store.Second+2*even && !b.untilFull(reset):
 		return max(even, spread)
 	}
 	return even
+}
+
+// untilFull reports whether a rolling budget's reset is when all of it will be
+// back, which says nothing of when the next unit will.
+func (b *Budget) untilFull(reset Micros) bool {
+	return b.Rolling && reset >= b.Span-store.Second && b.Span > 2*store.Second
 }
 
 // readLate takes in a reply that a later call's has overtaken. It can only
 // lower what is left, and only of a window that cannot have ended.
 func (b *Budget) readLate(p *store.Plan, r *Reading) bool {
 	reset, slop := b.reset(r)
-	ceiling := r.Mark + r.Remaining
+	// The server may have counted it after all those that overtook it.
+	ceiling := max(r.Mark, b.Mark) + r.Remaining
 	if b.Rolling || r.Now >= b.End-slop || r.Now+reset < b.End-slop {
 		ceiling = unlimited
 	}

@@ -5,12 +5,12 @@ package policy
 // their rate gives a lower one each time, and would be followed down to nothing.
 type Decline struct {
 	Cycles int     `json:"cycles"` // in a row that ended early
-	From   float64 `json:"from"`   // the second of their measures; the first is often wild
+	From   float64 `json:"from"`   // the third of their measures; the first are often wild
 	To     float64 `json:"to"`     // the last
 	Held   int     `json:"held"`   // cycles for which the pace is still kept up
 }
 
-const futileCycles, heldCycles = 5, 40
+const futileCycles, heldCycles = 6, 40
 
 // floor takes in a cycle's measure, and returns the least pace for the next.
 func (d *Decline) floor(measured, accepted float64) float64 {
@@ -23,7 +23,7 @@ func (d *Decline) floor(measured, accepted float64) float64 {
 		}
 	case accepted >= 0.9*longCycle:
 		*d = Decline{}
-	case d.Cycles == 2:
+	case d.Cycles == 3:
 		d.From = measured
 	case d.Cycles >= futileCycles && measured < 0.7*d.From:
 		d.To, d.Held = measured, heldCycles

@@ -29,6 +29,11 @@ type Pace struct {
 	Calls float64 `json:"calls"`
 	Time  Micros  `json:"time"`
 
+	// A long run of refusals is an outage, or the rest of a long window. The
+	// measure Across it is held back until a second run shows it to be Windowed.
+	Across   float64 `json:"across,omitzero"`
+	Windowed bool    `json:"windowed,omitzero"`
+
 	Decline Decline `json:"decline,omitzero"`
 }
 
@@ -97,30 +102,60 @@ func (p *Pace) Refused(r Refusal, pause Micros, probing bool) Micros {
 		if p.guess(r); r.Limit == 0 {
 			pause = max(pause, 2*firstPause)
 		}
-	case p.measurable(r, accepted):
-		p.measure(r, accepted, probing)
+	case !p.measurable(r, accepted):
+		p.refusedAgain(r)
+	case p.long(p.Start-p.From) && !p.Windowed:
+		p.Across = perSecond(accepted, r.At+r.Wait-p.From)
+		p.anchor(r)
 	default:
-		// The same shortage as last time, or an outage. Only a pace that was
-		// never more than a guess gives way.
-		p.Accepted = min(p.Accepted, r.Accepted)
-		if p.Measured == 0 && r.Wait == 0 {
-			p.Rate = max(p.Rate/2, min(p.Rate, 1))
-		}
+		p.measure(r, accepted, probing)
 	}
 	p.Rate = max(p.Rate, slowest)
 	if r.Limit > 0 {
 		p.Rate = min(p.Rate, r.Limit)
 	}
-	if r.Wait > 0 || p.Decline.Held > 0 {
-		pause = max(pause, r.Wait)
-	} else {
-		// Two slots' rest leaves a bucket some slack for jitter. Two round
-		// trips let this round's refusals be counted before the next begins.
-		pause = max(pause, min(2*store.Second/Micros(p.Rate), 2*store.Second), min(2*(r.Now-r.At), firstPause), 10*store.Millisecond)
-	}
+	pause = max(pause, p.rest(r))
 	p.Start, p.Seq = r.Now+pause, r.Seq
 	return pause
 }
+
+// rest returns how long to stop for after a lone refusal.
+func (p *Pace) rest(r Refusal) Micros {
+	if r.Wait > 0 || p.Decline.Held > 0 {
+		return r.Wait
+	}
+	least := 10 * store.Millisecond
+	if p.Windowed {
+		least = store.Second
+	}
+	// Two slots leave a bucket some slack for jitter. Two round trips let this
+	// round's refusals be counted before the next begins.
+	return max(least, min(2*store.Second/Micros(p.Rate), 2*store.Second), min(2*(r.Now-r.At), firstPause))
+}
+
+// refusedAgain takes in a refusal that brings no measure: it belongs to the
+// same shortage as the last, or to an outage.
+func (p *Pace) refusedAgain(r Refusal) {
+	p.Accepted = min(p.Accepted, r.Accepted)
+	switch {
+	case p.long(r.At - p.Start):
+		// Nobody was asking in between.
+		p.Across = 0
+		p.anchor(r)
+	case r.Wait > 0:
+	case p.Across > 0 && p.long(r.Now-p.From):
+		p.Rate, p.Measured, p.Accepted = p.Across, p.Across, r.Accepted
+		p.Calls, p.Time, p.Across, p.Windowed = shortCycle, store.Minute, 0, true
+	case p.Measured == 0 || p.Calls < trialCycle && !p.Windowed:
+		p.Rate = max(p.Rate/2, min(p.Rate, 1))
+	}
+}
+
+// long reports whether d is more than the pace itself could explain.
+func (p *Pace) long(d Micros) bool { return d > max(3*store.Second, 4*store.Second/Micros(p.Rate)) }
+
+// anchor starts the next measure.
+func (p *Pace) anchor(r Refusal) { p.From, p.Accepted = r.At+r.Wait, r.Accepted }
 
 // guess sets a pace from one refusal. Too high is the cheaper mistake, since
 // the next refusal then comes soon and brings a measure.
@@ -143,14 +178,20 @@ func (r *Refusal) recent(wait Micros) float64 {
 	return perSecond(r.Seq-r.Recent.Seq, max(r.At-r.Recent.At, 50*store.Millisecond)+wait)
 }
 
-// measurable reports whether more calls were accepted since the last measure
-// than overtaking each other on the wire could make it seem.
+// Doubt returns by how many calls a count of the accepted may be off, because
+// of those still on the wire.
+func (p *Pace) Doubt(roundTrip Micros) float64 {
+	return math.Floor(p.Rate * float64(min(3*roundTrip, 2*firstPause)/store.Second))
+}
+
+// measurable reports whether enough calls were accepted since the last measure
+// to make a new one.
 func (p *Pace) measurable(r Refusal, accepted float64) bool {
-	doubt := math.Floor(p.Rate * float64(2*(r.Now-r.At)/store.Second))
+	doubt := p.Doubt(r.Now - r.At)
 	if r.At+r.Wait-p.From < store.Second {
 		doubt += 2
 	}
-	return accepted > doubt
+	return accepted > doubt && (!p.Windowed || r.Seq-p.Seq > doubt+2)
 }
 
 func (p *Pace) measure(r Refusal, accepted float64, probing bool) {
@@ -172,6 +213,9 @@ func (p *Pace) measure(r Refusal, accepted float64, probing bool) {
 		// The measure is only our own demand.
 		rate = max(measured, min(reached, r.recent(0))/2)
 		measured, calls, time = rate, shortCycle, shortTime
+	case p.Windowed && p.long(p.Start-p.From):
+		// The window's allowance went early; how fast says nothing.
+		rate = measured
 	case reached > 1.25*p.Rate:
 		// The limit is well above where the cycle began, so allowance may have
 		// gone unused and the measure be low.
@@ -185,17 +229,19 @@ func (p *Pace) measure(r Refusal, accepted float64, probing bool) {
 	case measured < 0.8*cmp.Or(p.Measured, p.Rate):
 		// The limit has dropped, or the measure is a rough one.
 		calls, time = math.Max(shortCycle, min(calls, 4*accepted)), max(shortTime, min(time, 4*elapsed))
-	case p.Calls >= trialCycle && (p.Calls < longCycle || measured > 1.003*p.Measured):
+	case p.Calls >= trialCycle && reached > (under+climb)*p.Rate && (p.Calls < longCycle || measured > 1.003*p.Measured):
 		// Of a server that saves nothing up, the measure is only our own pace.
 		// Try going on from where it refused, and again while that pays.
 		rate = max(rate, reached/(under+climb))
 	}
-	rate = max(rate, p.Decline.floor(measured, accepted))
+	rate = max(rate, p.Decline.floor(min(measured, reached), accepted))
 	if !probing {
 		rate = min(rate, p.Rate)
 	}
 	// A cycle must outlast the wait that ends it many times over.
-	time = max(time, min(10*r.Wait, store.Minute))
-	p.Rate, p.Measured, p.Calls, p.Time = rate, measured, calls, time
-	p.From, p.Accepted = r.At+r.Wait, r.Accepted
+	if time = max(time, min(25*r.Wait, store.Minute)); p.Windowed {
+		time = store.Minute
+	}
+	p.Rate, p.Measured, p.Calls, p.Time, p.Across = rate, measured, calls, time, 0
+	p.anchor(r)
 }
