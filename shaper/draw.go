@@ -6,7 +6,7 @@ import (
 )
 
 // A draw is the exchange under way. A shaper has one, and reuses it. While a
-// shared store is working on it, nothing but the link may touch it.
+// shared store is working on it, nothing else may touch its Exchange.
 type draw struct {
 	store.Exchange
 	lane   *lane
@@ -14,7 +14,8 @@ type draw struct {
 	first  int      // the index of the lane's first budget
 	slot   slot     // what all its slots have in common
 
-	took      micros // how long the last exchange lasted
+	began     micros // when the last exchange was set up
+	took      micros // and how long it lasted
 	tolerance micros // how late a slot may be used
 }
 
@@ -75,7 +76,7 @@ func (s *shaper) next(now micros) (*lane, *waiter) {
 func (s *shaper) prepare(l *lane, costs []admit.Cost, want, rank int, now micros) {
 	d, p := &s.draw, l.part
 	d.lane, d.meters = l, append(d.meters[:0], l.meters...)
-	d.first = len(d.meters)
+	d.first, d.began = len(d.meters), now
 	for _, b := range l.budgets {
 		d.meters = append(d.meters, &b.meter)
 	}

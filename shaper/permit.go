@@ -39,7 +39,7 @@ func (p *Permit) Done(at time.Time, o *admit.Outcome) {
 	s.mu.Lock()
 	defer s.unlock()
 	// Another call may have got the lock first, and time must not run back.
-	now := max(s.g.at(at), s.used, s.draw.Now-s.offset)
+	now := max(s.g.at(at), s.used, s.draw.began)
 	s.used, part.used = now, now
 	s.inFlight--
 	part.out--
