@@ -151,6 +151,10 @@ var mysteries = []struct {
 	{"fixed window of a second, bare", 90, 1, func(d dice) mystery {
 		return d.windowed(weirtest.FixedWindow, weirtest.Bare, d.rate(5), time.Second, tenMinutes)
 	}},
+	// Neither the limit nor the window shows, except in long runs of refusals.
+	{"fixed window of 10 to 60 s, bare", 75, 3, func(d dice) mystery {
+		return d.windowed(weirtest.FixedWindow, weirtest.Bare, d.rate(5), d.seconds(10, 60), 30*time.Minute)
+	}},
 	{"fixed window, Retry-After", 93, 1, func(d dice) mystery {
 		return d.windowed(weirtest.FixedWindow, weirtest.RetryAfter, d.rate(5), d.seconds(30, 60), 30*time.Minute)
 	}},

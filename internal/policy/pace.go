@@ -20,6 +20,7 @@ type Pace struct {
 
 	// The measure runs from the end of the last refusal's stated wait.
 	From     Micros  `json:"from"`
+	Anchor   float64 `json:"anchor"` // that refusal's Seq
 	Accepted float64 `json:"accepted"`
 
 	// The cycle runs from when sending resumed, and is planned to last for
@@ -96,6 +97,11 @@ func (p *Pace) Lapsed(now Micros, seq float64, probing bool) bool {
 // Refused starts a new cycle, and returns how long to stop for. pause is what
 // the backoff asks.
 func (p *Pace) Refused(r Refusal, pause Micros, probing bool) Micros {
+	if p.Rate > 0 && r.At < p.Start+store.Second/Micros(2*p.Rate) && p.Seq == p.Anchor {
+		// Not one call has been accepted since the measure began, so the count
+		// then, which calls on the wire had blurred, is the count now.
+		p.Accepted = r.Accepted
+	}
 	accepted := r.Accepted - p.Accepted
 	switch {
 	case p.Rate == 0:
@@ -106,6 +112,7 @@ func (p *Pace) Refused(r Refusal, pause Micros, probing bool) Micros {
 		p.refusedAgain(r)
 	case p.long(p.Start-p.From) && !p.Windowed:
 		p.Across = perSecond(accepted, r.At+r.Wait-p.From)
+		p.Rate, p.Calls = max(p.Rate, p.Across), max(p.Calls, trialCycle)
 		p.anchor(r)
 	default:
 		p.measure(r, accepted, probing)
@@ -146,6 +153,7 @@ func (p *Pace) refusedAgain(r Refusal) {
 	case p.Across > 0 && p.long(r.Now-p.From):
 		p.Rate, p.Measured, p.Accepted = p.Across, p.Across, r.Accepted
 		p.Calls, p.Time, p.Across, p.Windowed = shortCycle, store.Minute, 0, true
+	case p.long(r.Now - p.From):
 	case p.Measured == 0 || p.Calls < trialCycle && !p.Windowed:
 		p.Rate = max(p.Rate/2, min(p.Rate, 1))
 	}
@@ -155,12 +163,13 @@ func (p *Pace) refusedAgain(r Refusal) {
 func (p *Pace) long(d Micros) bool { return d > max(3*store.Second, 4*store.Second/Micros(p.Rate)) }
 
 // anchor starts the next measure.
-func (p *Pace) anchor(r Refusal) { p.From, p.Accepted = r.At+r.Wait, r.Accepted }
+func (p *Pace) anchor(r Refusal) { p.From, p.Anchor, p.Accepted = r.At+r.Wait, r.Seq, r.Accepted }
 
 // guess sets a pace from one refusal. Too high is the cheaper mistake, since
 // the next refusal then comes soon and brings a measure.
 func (p *Pace) guess(r Refusal) {
-	*p = Pace{From: r.At + r.Wait, Accepted: r.Accepted, Calls: shortCycle, Time: max(shortTime, min(r.Wait, store.Minute))}
+	*p = Pace{Calls: shortCycle, Time: max(shortTime, min(r.Wait, store.Minute))}
+	p.anchor(r)
 	switch {
 	case r.Limit > 0 && r.Wait > 0:
 		p.Rate = r.Limit
