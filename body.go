@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -61,7 +62,7 @@ func readAhead(ctx context.Context, resp *http.Response, limit int) (prefix []by
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.stop = true
-	return b.buf[:len(b.buf):len(b.buf)], b.err != nil
+	return slices.Clip(b.buf), b.err != nil
 }
 
 // An aheadBody is a response body whose start has been read into memory.

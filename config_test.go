@@ -129,7 +129,7 @@ func TestByHeader(t *testing.T) {
 	if want == "" || strings.Contains(want, "secret") || want == name("X-Api-Key", http.Header{"X-Api-Key": {"other"}}) {
 		t.Errorf("%q is not a digest of the value", want)
 	}
-	for asked, set := range map[string]string{" x-api-KEY ": "X-Api-Key", "x-api-key": "x-api-key", "X-Api-Key": "X-API-KEY"} {
+	for set, asked := range map[string]string{"X-Api-Key": " x-api-KEY ", "x-api-key": "x-api-key", "X-API-KEY": "X-Api-Key"} {
 		if got := name(asked, http.Header{set: {"secret"}}); got != want {
 			t.Errorf("asking for %q of a request with %q gave %q, want %q", asked, set, got, want)
 		}

@@ -25,7 +25,7 @@ func Example() {
 
 	transport, err := weir.New(weir.Config{Limits: []quota.Limit{quota.PerSecond(100)}})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer transport.Close()
 	client := &http.Client{Transport: transport}
@@ -33,7 +33,7 @@ func Example() {
 	for range 3 { // these leave 10 ms apart
 		resp, err := client.Get(server.URL)
 		if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		resp.Body.Close()
 		fmt.Println(resp.Status)
@@ -53,14 +53,14 @@ func Example_httpmock() {
 
 	transport, err := weir.New(weir.Config{Base: mock, Learning: weir.Learning{Disabled: true}})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer transport.Close()
 	client := &http.Client{Transport: transport}
 
 	resp, err := client.Get("https://api.example.com/balance")
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer resp.Body.Close()
 	fmt.Println(resp.StatusCode, "after", weir.Info(resp).Attempts, "attempts")
@@ -78,7 +78,7 @@ func Example_payment() {
 			Retry: retry.Policy{GenerateIdempotencyHeader: header, BaseDelay: time.Millisecond},
 		})
 		if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		client := &http.Client{Transport: transport}
 
@@ -96,7 +96,7 @@ func Example_payment() {
 func ExampleRoute() {
 	api, err := weirtest.New(weirtest.Config{})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	transport, err := weir.New(weir.Config{
 		Base:    api,
@@ -104,7 +104,7 @@ func ExampleRoute() {
 		MaxWait: time.Second,
 	})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer transport.Close()
 	client := &http.Client{Transport: transport}
@@ -115,7 +115,7 @@ func ExampleRoute() {
 			fmt.Println(path, "refused")
 			continue
 		} else if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		resp.Body.Close()
 		fmt.Println(path, resp.StatusCode)
@@ -129,15 +129,15 @@ func ExampleRoute() {
 func ExampleSettle() {
 	api, err := weirtest.New(weirtest.Config{})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	limit, err := quota.Parse("90k tokens/h sliding-log")
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	transport, err := weir.New(weir.Config{Base: api, Limits: []quota.Limit{limit}})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer transport.Close()
 	client := &http.Client{Transport: transport}
@@ -145,11 +145,11 @@ func ExampleSettle() {
 	ctx := weir.WithCost(context.Background(), "tokens", 4000) // the most that it could use
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://api.example.com/complete", nil)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	resp, err := client.Do(req)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	resp.Body.Close()
 

@@ -213,7 +213,7 @@ func TestKeyStaysTextInLogsAndErrors(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var book logbook
 		s := newStage(t, weir.Config{Key: weir.ByTenant, Logger: book.logger(slog.LevelError)}, replyLost)
-		err := wantUnknown(t, s.post(weir.WithTenant(t.Context(), "two\nlines\x1b[2J")))
+		err := unknownOutcome(t, s.post(weir.WithTenant(t.Context(), "two\nlines\x1b[2J")))
 		for _, text := range []string{err.Error(), strings.TrimSuffix(book.String(), "\n")} {
 			if !strings.Contains(text, `two\nlines`) || strings.ContainsAny(text, "\n\x1b") {
 				t.Errorf("got %q", text)

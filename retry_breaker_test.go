@@ -20,7 +20,7 @@ func trippedStage(t *testing.T) *stage {
 	for range 10 {
 		s.get(t.Context()).wantStatus(t, 500)
 	}
-	if err := s.get(t.Context()).wantError(t, weir.ErrCircuitOpen); err.Sent || err.RetryAfter != 5*time.Second {
+	if err := s.get(t.Context()).errorMatching(t, weir.ErrCircuitOpen); err.Sent || err.RetryAfter != 5*time.Second {
 		t.Fatalf("got %#v", err)
 	}
 	return s

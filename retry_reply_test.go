@@ -106,9 +106,9 @@ func TestBodyThatWasLookedAtIsHandedBackWhole(t *testing.T) {
 	inBubble(t, "a body that stalls", func(t *testing.T) {
 		r, w := io.Pipe()
 		go func() {
-			io.WriteString(w, "now, ")
+			_, _ = io.WriteString(w, "now, ")
 			time.Sleep(time.Hour)
-			io.WriteString(w, "later")
+			_, _ = io.WriteString(w, "later")
 			w.Close()
 		}()
 		s := newStage(t, cfg, replyFrom(429, r))

@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"regexp"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"pgregory.net/rapid"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/retry"
@@ -23,9 +22,15 @@ var refusalErrors = []error{
 	weir.ErrQueueFull, weir.ErrWaitTooLong, weir.ErrCircuitOpen, weir.ErrCostTooHigh, weir.ErrStoreUnavailable, weir.ErrClosed,
 }
 
-func wantUnknown(t *testing.T, e ending) *weir.Error {
+func wantUnknown(t *testing.T, e ending) {
 	t.Helper()
-	err := e.wantError(t, weir.ErrOutcomeUnknown)
+	_ = unknownOutcome(t, e)
+}
+
+// unknownOutcome returns the call's error, which must admit the doubt.
+func unknownOutcome(t *testing.T, e ending) *weir.Error {
+	t.Helper()
+	err := e.errorMatching(t, weir.ErrOutcomeUnknown)
 	if !err.Sent {
 		t.Errorf("%v: Sent is false", err)
 	}
@@ -144,7 +149,7 @@ func TestWhatTheCallerOfAWriteIsTold(t *testing.T) {
 				got.wantStatus(t, tt.want)
 				return
 			}
-			if err := wantUnknown(t, got); err.Attempts != len(s.seen()) {
+			if err := unknownOutcome(t, got); err.Attempts != len(s.seen()) {
 				t.Errorf("Attempts is %d after %d requests", err.Attempts, len(s.seen()))
 			}
 			s.wantEvent(weir.EventOutcomeUnknown)
@@ -153,7 +158,7 @@ func TestWhatTheCallerOfAWriteIsTold(t *testing.T) {
 }
 
 func TestOurOwnRefusalNeverHidesADoubt(t *testing.T) {
-	cached := func(*http.Request, *weir.Error) *http.Response { return &http.Response{StatusCode: 200} }
+	cached := func(*http.Request, *weir.Error) *http.Response { return &http.Response{StatusCode: http.StatusOK} }
 	for name, interrupt := range map[string]func(*stage, context.CancelFunc){
 		"the next slot is too far off": func(*stage, context.CancelFunc) {},
 		"closed":                       func(s *stage, _ context.CancelFunc) { s.Close() },
@@ -174,7 +179,7 @@ func TestOurOwnRefusalNeverHidesADoubt(t *testing.T) {
 func TestWriteCutOffOnTheWireIsInDoubt(t *testing.T) {
 	inBubble(t, "by its deadline", func(t *testing.T) {
 		s := newStage(t, weir.Config{}, replyNever)
-		err := wantUnknown(t, s.post(contextFor(t, time.Second)))
+		err := unknownOutcome(t, s.post(contextFor(t, time.Second)))
 		if !errors.Is(err, context.DeadlineExceeded) || !err.Timeout() {
 			t.Errorf("%v is not also a timeout", err)
 		}
@@ -186,7 +191,7 @@ func TestWriteCutOffOnTheWireIsInDoubt(t *testing.T) {
 		})
 		client := &http.Client{Transport: s.Transport, Timeout: time.Second}
 		got := endingOf(client.Do, requestFor(t.Context(), "POST", scriptURL, nil)).wantTook(t, 950*time.Millisecond, time.Second)
-		if err := wantUnknown(t, got); !errors.Is(err, context.DeadlineExceeded) {
+		if err := unknownOutcome(t, got); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("%v is not also a timeout", err)
 		}
 	})
@@ -238,16 +243,16 @@ func TestChargeIsNeverDoubledNorHidden(t *testing.T) {
 		{"cap", false, replyWith(429, "insufficient_quota")},
 		{"expired token", false, replyStatus(401)},
 	}
-	rapid.Check(t, func(rt *rapid.T) {
-		plan := rapid.SliceOfN(rapid.SampledFrom(mishaps), 4, 4).Draw(rt, "plan")
-		keyed := rapid.Bool().Draw(rt, "keyed")
-		patience := time.Duration(rapid.IntRange(1, 30_000).Draw(rt, "patience")) * time.Millisecond
-
-		var got ending
-		charges := map[string]bool{}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 1000 {
 		synctest.Test(t, func(t *testing.T) {
+			keyed, patience := random.IntN(2) == 0, time.Duration(random.IntN(30_000))*time.Millisecond
+			charges := map[string]bool{}
+			var plan []string
 			var steps []step
-			for i, m := range plan {
+			for i := range 4 {
+				m := mishaps[random.IntN(len(mishaps))]
+				plan = append(plan, m.name)
 				steps = append(steps, func(req *http.Request) (*http.Response, error) {
 					if key := req.Header.Get("Idempotency-Key"); m.applies && key != "" {
 						charges[key] = true
@@ -261,13 +266,13 @@ func TestChargeIsNeverDoubledNorHidden(t *testing.T) {
 			if keyed {
 				policy.GenerateIdempotencyHeader = "Idempotency-Key"
 			}
-			got = newStage(t, weir.Config{Retry: policy}, steps...).post(contextFor(t, patience))
+			got := newStage(t, weir.Config{Retry: policy}, steps...).post(contextFor(t, patience))
+			admitted := got.status == 200 || got.status >= 500 || errors.Is(got.err, weir.ErrOutcomeUnknown)
+			if len(charges) > 1 || len(charges) == 1 && !admitted {
+				t.Errorf("%q, keyed %t, within %v: charged %d times; the caller got %d, %v", plan, keyed, patience, len(charges), got.status, got.err)
+			}
 		})
-		admitted := got.status == 200 || got.status >= 500 || errors.Is(got.err, weir.ErrOutcomeUnknown)
-		if len(charges) > 1 || len(charges) == 1 && !admitted {
-			rt.Fatalf("charged %d times; the caller got %d, %v", len(charges), got.status, got.err)
-		}
-	})
+	}
 }
 
 func TestRetryWaitsOutAChargeInProgress(t *testing.T) {
@@ -315,7 +320,7 @@ func TestGeneratedIdempotencyKey(t *testing.T) {
 	})
 	inBubble(t, "is in the error", func(t *testing.T) {
 		s := newStage(t, cfg, replyLost)
-		err := wantUnknown(t, s.post(t.Context(), "X-Once", ""))
+		err := unknownOutcome(t, s.post(t.Context(), "X-Once", ""))
 		if sent := s.wantArrivals(4)[3].req.Header.Get("X-Once"); sent == "" || err.IdempotencyKey != sent {
 			t.Errorf("the error has key %q, and the server saw %q", err.IdempotencyKey, sent)
 		}

@@ -144,7 +144,7 @@ func TestCallThatCannotBeInTimeIsRefusedUnsent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStage(t, weir.Config{Limits: parseLimits("1 per 5s")}, replyOK)
 		s.get(t.Context())
-		err := s.post(contextFor(t, 100*time.Millisecond)).wantTook(t, 0, 0).wantError(t, weir.ErrWaitTooLong)
+		err := s.post(contextFor(t, 100*time.Millisecond)).wantTook(t, 0, 0).errorMatching(t, weir.ErrWaitTooLong)
 		if err.Sent || err.Key != "api.test" || err.RetryAfter.Round(time.Second) != 5*time.Second || !err.Timeout() {
 			t.Errorf("got %#v", err)
 		}
@@ -171,7 +171,7 @@ func TestAttemptTimeout(t *testing.T) {
 	})
 	inBubble(t, "is a timeout, but not the caller's deadline", func(t *testing.T) {
 		s := newStage(t, weir.Config{Retry: policy}, replyNever)
-		err := s.get(t.Context()).wantError(t, os.ErrDeadlineExceeded)
+		err := s.get(t.Context()).errorMatching(t, os.ErrDeadlineExceeded)
 		if !err.Timeout() || errors.Is(err, context.DeadlineExceeded) || err.Attempts != 4 {
 			t.Errorf("got %v", err)
 		}

@@ -107,7 +107,7 @@ func TestWithoutWaiting(t *testing.T) {
 		s := newStage(t, weir.Config{Limits: parseLimits("1/s")}, replyStatus(503))
 		ctx := weir.WithoutWaiting(contextFor(t, time.Hour))
 		s.get(ctx).wantStatus(t, 503).wantTook(t, 0, 0)
-		err := s.get(ctx).wantTook(t, 0, 0).wantError(t, weir.ErrWaitTooLong)
+		err := s.get(ctx).wantTook(t, 0, 0).errorMatching(t, weir.ErrWaitTooLong)
 		if err.RetryAfter.Round(time.Second) != time.Second || err.Timeout() {
 			t.Errorf("got %#v", err)
 		}

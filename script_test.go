@@ -215,8 +215,13 @@ func (e ending) wantStatus(t *testing.T, status int) ending {
 	return e
 }
 
-// wantError checks that the call ended in a *weir.Error that matches target.
-func (e ending) wantError(t *testing.T, target error) *weir.Error {
+func (e ending) wantError(t *testing.T, target error) {
+	t.Helper()
+	_ = e.errorMatching(t, target)
+}
+
+// errorMatching returns the call's error, which must match target.
+func (e ending) errorMatching(t *testing.T, target error) *weir.Error {
 	t.Helper()
 	err, ok := errors.AsType[*weir.Error](e.err)
 	if !ok || !errors.Is(err, target) {
@@ -264,8 +269,8 @@ func (s *stage) begin(req *http.Request) <-chan ending {
 	return done
 }
 
-func (s *stage) beginGet(ctx context.Context, header ...string) <-chan ending {
-	return s.begin(requestFor(ctx, http.MethodGet, scriptURL, nil, header...))
+func (s *stage) beginGet(ctx context.Context) <-chan ending {
+	return s.begin(requestFor(ctx, http.MethodGet, scriptURL, nil))
 }
 
 func (s *stage) wantArrivals(n int) []arrival {

@@ -45,7 +45,7 @@ type tappedConn struct {
 }
 
 func (c tappedConn) Write(p []byte) (int, error) {
-	c.tap.Write(p)
+	_, _ = c.tap.Write(p)
 	return c.Conn.Write(p)
 }
 
@@ -126,7 +126,7 @@ func TestRedisErrorIsReportedByItsCodeAlone(t *testing.T) {
 		broken := &brokenStore{err: reply.Eval(t.Context(), redistest.StartVirtual(t).Client(), nil).Err()}
 		broken.down.Store(true)
 		s := newStage(t, weir.Config{Store: broken, Limits: parseLimits("1/s")}, replyOK)
-		err := s.get(t.Context()).wantError(t, weir.ErrStoreUnavailable)
+		err := s.get(t.Context()).errorMatching(t, weir.ErrStoreUnavailable)
 		synctest.Wait()
 		wantNoSecret(t, "errors", err.Error(), "NOPERM")
 		wantNoSecret(t, "events", s.wantEvent(weir.EventStoreDown).Err.Error(), "NOPERM")

@@ -45,7 +45,7 @@ func TestRequestBodyIsClosedWhenACallIsRefused(t *testing.T) {
 			s, ctx := tt.setUp(t)
 			body := spyOn("x")
 			got := s.do(requestFor(ctx, "POST", scriptURL, body)).wantTook(t, 0, 0)
-			if err := got.wantError(t, tt.want); err.Sent || got.resp != nil || body.closes.Load() != 1 {
+			if err := got.errorMatching(t, tt.want); err.Sent || got.resp != nil || body.closes.Load() != 1 {
 				t.Errorf("got %#v and %v, and the body was closed %d times", err, got.resp, body.closes.Load())
 			}
 		})

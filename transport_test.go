@@ -92,18 +92,18 @@ func (w *wire) wantHits(n int64) {
 
 func serveStatus(status int) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		io.Copy(io.Discard, r.Body)
+		_, _ = io.Copy(io.Discard, r.Body)
 		http.Error(w, http.StatusText(status), status)
 	}
 }
 
 func serveEcho(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
-	w.Write(body)
+	_, _ = w.Write(body)
 }
 
 func serveNoReply(_ http.ResponseWriter, r *http.Request) {
-	io.Copy(io.Discard, r.Body)
+	_, _ = io.Copy(io.Discard, r.Body)
 	panic(http.ErrAbortHandler)
 }
 
@@ -144,7 +144,9 @@ func TestRetriesReuseTheConnection(t *testing.T) {
 }
 
 func TestLongErrorBodyDoesNotBlockItsOwnRetry(t *testing.T) {
-	long := func(w http.ResponseWriter, _ *http.Request) { http.Error(w, strings.Repeat("x", 200_000), 503) }
+	long := func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, strings.Repeat("x", 200_000), http.StatusServiceUnavailable)
+	}
 	overBothProtocols(t, func(t *testing.T, http2 bool) {
 		for _, cfg := range []weir.Config{{}, {Limits: parseLimits("1 concurrent")}} {
 			w := newWire(t, http2, cfg, long, serveEcho)
@@ -166,7 +168,7 @@ func TestLostReplyToACharge(t *testing.T) {
 		}
 
 		w := newWire(t, http2, weir.Config{}, serveNoReply, func(w http.ResponseWriter, r *http.Request) {
-			io.WriteString(w, r.Header.Get("Idempotency-Key"))
+			_, _ = io.WriteString(w, r.Header.Get("Idempotency-Key"))
 		})
 		if got := w.call("POST", strings.NewReader("amount=5"), "Idempotency-Key", "k").wantStatus(t, 200); got.body != "k" {
 			t.Errorf("the retry had key %q", got.body)
@@ -177,7 +179,7 @@ func TestLostReplyToACharge(t *testing.T) {
 func TestSilentReplayByNetHTTPCountsAsADoubt(t *testing.T) {
 	w := newWire(t, false, weir.Config{Retry: retry.Policy{MaxAttempts: 1}}, serveEcho, serveNoReply, serveStatus(429))
 	w.call("GET", nil)
-	err := wantUnknown(t, w.call("POST", strings.NewReader("amount=5"), "Idempotency-Key", "k"))
+	err := unknownOutcome(t, w.call("POST", strings.NewReader("amount=5"), "Idempotency-Key", "k"))
 	if w.wantHits(3); err.Attempts != 1 || err.Status != 429 {
 		t.Errorf("got %#v", err)
 	}
@@ -206,7 +208,7 @@ func TestChargeThatNeverLeftIsNotInDoubt(t *testing.T) {
 		req := w.request("POST", nil)
 		req.URL.Scheme = "ftp"
 		wantUnsent(t, endingOf(w.Do, req), 1)
-		wantUnsent(t, endingOf(w.Transport.RoundTrip, &http.Request{Method: "POST"}), 0)
+		wantUnsent(t, endingOf(w.Transport.RoundTrip, &http.Request{Method: http.MethodPost}), 0)
 	})
 }
 
@@ -219,7 +221,7 @@ func TestMultipartUploadIsReplayedExactly(t *testing.T) {
 			var writer sync.WaitGroup
 			writer.Go(func() {
 				form := multipart.NewWriter(io.MultiWriter(&sent, pw))
-				form.WriteField("file", strings.Repeat("x", size))
+				_ = form.WriteField("file", strings.Repeat("x", size))
 				pw.CloseWithError(form.Close())
 			})
 			got := w.call("PUT", r).wantStatus(t, want)
@@ -232,10 +234,10 @@ func TestMultipartUploadIsReplayedExactly(t *testing.T) {
 
 func TestUploadRefusedBeforeItIsRead(t *testing.T) {
 	upload := bytes.Repeat([]byte("0123456"), 8<<20/7)
-	early := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(503) }
+	early := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }
 	check := func(w http.ResponseWriter, r *http.Request) {
 		if got, _ := io.ReadAll(r.Body); !bytes.Equal(got, upload) {
-			w.WriteHeader(422)
+			w.WriteHeader(http.StatusUnprocessableEntity)
 		}
 	}
 	overBothProtocols(t, func(t *testing.T, http2 bool) {
@@ -262,16 +264,16 @@ func TestUploadStreams(t *testing.T) {
 	overBothProtocols(t, func(t *testing.T, http2 bool) {
 		begun := make(chan struct{})
 		w := newWire(t, http2, weir.Config{}, func(w http.ResponseWriter, r *http.Request) {
-			io.CopyN(io.Discard, r.Body, 1)
+			_, _ = io.CopyN(io.Discard, r.Body, 1)
 			close(begun)
 			n, _ := io.Copy(io.Discard, r.Body)
 			fmt.Fprint(w, n+1)
 		})
 		r, pw := io.Pipe()
 		go func() {
-			pw.Write(make([]byte, 64<<10))
+			_, _ = pw.Write(make([]byte, 64<<10))
 			<-begun
-			pw.Write(make([]byte, 2<<20))
+			_, _ = pw.Write(make([]byte, 2<<20))
 			pw.Close()
 		}()
 		if got := w.call("POST", r).wantStatus(t, 200); got.body != fmt.Sprint(64<<10+2<<20) {
@@ -298,7 +300,7 @@ func TestResponseStreamsAndHoldsItsSlot(t *testing.T) {
 				http.NewResponseController(w).Flush()
 				select {
 				case <-more:
-					w.Write(make([]byte, 1<<20))
+					_, _ = w.Write(make([]byte, 1<<20))
 				case <-r.Context().Done():
 				}
 			}, serveEcho)
@@ -317,7 +319,9 @@ func TestResponseStreamsAndHoldsItsSlot(t *testing.T) {
 }
 
 func TestEachRedirectHopIsACall(t *testing.T) {
-	moved := func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/next", 307) }
+	moved := func(w http.ResponseWriter, r *http.Request) {
+		http.Redirect(w, r, "/next", http.StatusTemporaryRedirect)
+	}
 	overBothProtocols(t, func(t *testing.T, http2 bool) {
 		w := newWire(t, http2, weir.Config{Limits: parseLimits("3/h sliding-log")}, moved, serveEcho, moved)
 		if got := w.call("POST", strings.NewReader("amount=5")).wantStatus(t, 200); got.body != "amount=5" {
@@ -334,7 +338,7 @@ func TestEachRedirectHopIsACall(t *testing.T) {
 func TestUpgradedConnectionWorksBothWays(t *testing.T) {
 	upgrade := func(w http.ResponseWriter, _ *http.Request) {
 		maps.Copy(w.Header(), http.Header{"Connection": {"Upgrade"}, "Upgrade": {"shout"}})
-		w.WriteHeader(101)
+		w.WriteHeader(http.StatusSwitchingProtocols)
 		conn, rw, err := http.NewResponseController(w).Hijack()
 		if err != nil {
 			t.Error(err)
@@ -342,7 +346,7 @@ func TestUpgradedConnectionWorksBothWays(t *testing.T) {
 		}
 		defer conn.Close()
 		heard, _ := io.ReadAll(rw)
-		conn.Write(append(bytes.ToUpper(heard), '\n'))
+		_, _ = conn.Write(append(bytes.ToUpper(heard), '\n'))
 	}
 	for _, cfg := range []weir.Config{{}, {Limits: parseLimits("1 concurrent"), Retry: retry.Policy{AttemptTimeout: time.Minute}}} {
 		w := newWire(t, false, cfg, upgrade, serveEcho)
@@ -354,8 +358,8 @@ func TestUpgradedConnectionWorksBothWays(t *testing.T) {
 		if !ok {
 			t.Fatalf("the body is a %T", resp.Body)
 		}
-		io.WriteString(conn, "hello")
-		conn.CloseWrite()
+		_, _ = io.WriteString(conn, "hello")
+		_ = conn.CloseWrite()
 		if got, err := bufio.NewReader(conn).ReadString('\n'); got != "HELLO\n" {
 			t.Errorf("read %q: %v", got, err)
 		}

@@ -26,7 +26,7 @@ func mustOpen(t *testing.T, b *Body) io.ReadCloser {
 func TestReplayGoesOnFromTheSource(t *testing.T) {
 	b := oneShot(io.NopCloser(strings.NewReader("0123456789")), 4)
 	first := mustOpen(t, b)
-	io.CopyN(io.Discard, first, 4)
+	_, _ = io.CopyN(io.Discard, first, 4)
 	if !b.Rewind() {
 		t.Fatal("a body read as far as the bound cannot be rewound")
 	}
@@ -48,7 +48,7 @@ func TestClosingInterruptsAReadAndRulesOutAReplay(t *testing.T) {
 		src, _ := io.Pipe()
 		b := oneShot(src, 100)
 		r := mustOpen(t, b)
-		go io.Copy(io.Discard, r)
+		go func() { _, _ = io.Copy(io.Discard, r) }()
 		synctest.Wait()
 		if b.Rewind() {
 			t.Error("rewound during a Read")
