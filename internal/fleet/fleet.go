@@ -155,14 +155,25 @@ func (f *Fleet) RaiseEpoch(ctx context.Context, key string) error {
 	return f.publish(ctx, store.Notice{Key: key, News: store.KeyChanged})
 }
 
+// RollCall asks the replicas that know a key to report, which brings
+// [Replica.Waiting] up to date.
+func (f *Fleet) RollCall(ctx context.Context, key string) error {
+	return f.notify(ctx, store.Notice{Key: key, News: store.KeyChanged})
+}
+
+// publish tells the replicas of a change that is already stored.
 func (f *Fleet) publish(ctx context.Context, n store.Notice) error {
-	n.Key = Tag(n.Key)
-	message, err := json.Marshal(n)
-	if err == nil {
-		err = f.client.Publish(ctx, f.layout.Channel(), message).Err()
-	}
-	if err != nil {
+	if err := f.notify(ctx, n); err != nil {
 		return fmt.Errorf("the change is stored, but replicas were not told: %w", err)
 	}
 	return nil
+}
+
+func (f *Fleet) notify(ctx context.Context, n store.Notice) error {
+	n.Key = Tag(n.Key)
+	message, err := json.Marshal(n)
+	if err != nil {
+		return err
+	}
+	return f.client.Publish(ctx, f.layout.Channel(), message).Err()
 }

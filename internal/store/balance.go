@@ -46,6 +46,9 @@ func (t *Table) Balance(c *Counter, now Micros) Balance {
 	return b.Aged(c, now)
 }
 
+// KeepCountersOnly forgets notes and holds, once another store has taken over.
+func (t *Table) KeepCountersOnly() { t.note, t.partitions = Note{}, nil }
+
 // Seed starts c afresh from b.
 func (t *Table) Seed(c *Counter, b Balance) {
 	s := record(&t.counters, c.Name)

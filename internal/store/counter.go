@@ -59,7 +59,7 @@ func (c *Counter) span(units float64) Micros { return Micros(units * float64(c.i
 // spacing is the time that one slot takes from a counter that spaces them.
 func (s *tally) spacing(c *Counter) Micros {
 	switch c.Kind {
-	case Leaky, Token:
+	case Leaky, Token, Sliding:
 		return c.span(c.Cost)
 	case Stated:
 		if s.used+c.Cost > s.plan.Ceiling {

@@ -74,6 +74,10 @@ func (t *Table) room(x *Exchange, most int) int {
 // counter, the counter that sets it, and the latest slot that may be booked now.
 func (t *Table) next(x *Exchange, from Micros) (due Micros, bound int, reach Micros) {
 	due, bound, reach = from, Unbound, x.Now+x.Lead+x.Horizon
+	if len(x.Slots) > 0 {
+		// A batch that begins in reach is served whole, or turns would be uneven.
+		reach += x.Span
+	}
 	var wide Micros
 	for i, s := range t.tallies {
 		e := s.earliest(&x.Counters[i], from)

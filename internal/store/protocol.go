@@ -107,7 +107,7 @@ type Exchange struct {
 	Leave  bool // with Want 0: give up this replica's tickets
 
 	Lead    Micros // no slot is sooner than this, so that the reply can arrive
-	Horizon Micros // nor further off than Lead plus this; 0: no tickets either
+	Horizon Micros // nor a batch's first further off than Lead plus this; 0: no tickets either
 	Span    Micros // nor this long after the first of its batch
 
 	Result `json:"-"`

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/storetest"
 )
 
 func init() {
@@ -90,6 +91,17 @@ func anyExchange(t *rapid.T, last store.Exchange, counters []store.Counter, now 
 	return x
 }
 
+func TestRedisConforms(t *testing.T) {
+	t.Parallel()
+	onEachRedis(t, func(t *testing.T, client *redis.Client) {
+		backend, keys := newStore(t, client, unhurried).Backend(), 0
+		storetest.Conform(t, func(t *testing.T) storetest.Subject {
+			keys++
+			return pinned(t, client, backend, fmt.Sprint("key", keys))
+		})
+	})
+}
+
 func TestRedisAgreesWithTheTable(t *testing.T) {
 	t.Parallel()
 	onEachRedis(t, func(t *testing.T, client *redis.Client) {
@@ -103,16 +115,15 @@ func TestRedisAgreesWithTheTable(t *testing.T) {
 				counters = append(counters, anyCounter(t, i))
 			}
 			var table store.Table
-			var now store.Micros
+			exchange, now := pinned(t, client, backend, key), storetest.Start
 			for range 25 {
-				advance(t, client, key, oneOf[store.Micros](t, "pause", 0, 0, 900, 2e4, 16e4, 7e5, 11e6))
+				now += oneOf[store.Micros](t, "pause", 0, 1, 900, 2e4, 16e4, 7e5, 11e6)
 				last := &replicas[rapid.IntRange(0, 2).Draw(t, "replica")]
 				got := anyExchange(t, *last, counters, now)
 				want := got
 				want.Counters = slices.Clone(got.Counters)
 
-				check(t, backend.Exchange(t.Context(), &got))
-				now = got.Now
+				exchange(&got, now)
 				table.Exchange(&want, now)
 				for i, c := range want.Counters {
 					// Some processors round a product and a sum as one.

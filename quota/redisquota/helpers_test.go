@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir/internal/redistest"
 	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/storetest"
 	"github.com/weir/weir/quota/redisquota"
 )
 
@@ -51,14 +52,15 @@ func onEachRedis(t *testing.T, f func(*testing.T, *redis.Client)) {
 	t.Run("redis-server", func(t *testing.T) { f(t, redistest.Start(t).Client()) })
 }
 
-// advance moves on the clock of a key under the default prefix, as it would be
-// after Redis's own had stepped back.
-func advance(t failer, client redis.UniversalClient, key string, d store.Micros) {
-	t.Helper()
-	check(t, client.Eval(context.Background(), `
-		local clock = redis.call('HGET', KEYS[1], 'clock')
-		return clock and redis.call('HSET', KEYS[1], 'clock', clock + ARGV[1]) or 0`,
-		[]string{"weir:v1:{" + key + "}"}, int64(d)).Err())
+// pinned returns one key of b, with a clock that the test sets. A key's clock
+// stands still when it is ahead of Redis's and that has just stepped back.
+func pinned(t failer, client redis.UniversalClient, b store.Backend, key string) storetest.Subject {
+	return func(x *store.Exchange, now store.Micros) {
+		t.Helper()
+		x.Key = key
+		check(t, client.HSet(context.Background(), "weir:v1:{"+key+"}", "clock", int64(now), "wall", int64(now)).Err())
+		check(t, b.Exchange(context.Background(), x))
+	}
 }
 
 // draw asks for slots on one counter, for one replica.

@@ -3,6 +3,7 @@ package redisquota
 import (
 	"maps"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/internal/store"
@@ -11,6 +12,9 @@ import (
 const (
 	// recent is the time over which a replica's part of the traffic is averaged.
 	recent = 5 * store.Second
+	// longestLine is about as far ahead as a shaper books. A bucket that owes
+	// more has been charged for something else.
+	longestLine = 250 * store.Millisecond
 	// sweepEvery is how often idle mirrors and counters are dropped.
 	sweepEvery = time.Minute
 )
@@ -18,11 +22,12 @@ const (
 type mirrorID struct{ key, replica string }
 
 // A mirror is what one replica last heard from Redis about one key: enough to
-// carry on without Redis, and to put back what Redis loses. A shaper makes one
-// exchange at a time, so only expires needs a lock.
+// carry on without Redis, and to put back what Redis loses.
 type mirror struct {
 	expires time.Time // guarded by Store.mu
-	swept   store.Micros
+
+	mu    sync.Mutex // guards the rest; never held while Redis is asked
+	swept store.Micros
 
 	clock   store.Micros // Redis's, at heardAt
 	heardAt time.Time
@@ -93,6 +98,7 @@ func (m *mirror) hear(x *store.Exchange, seq float64, replicas int) {
 	}
 	m.clock, m.heardAt = x.Now, time.Now()
 	m.seq, m.replicas, m.share = seq, replicas, 0
+	m.local.KeepCountersOnly()
 	m.sweep(x.Now)
 }
 
@@ -122,6 +128,18 @@ func (m *mirror) record(c *store.Counter, born store.Micros, b store.Balance) {
 	k.born, k.heard, k.share = born, b, 0
 }
 
+// estimate returns what the fleet has spent of c by now. Others went on booking
+// a bucket's slots after this replica last heard: part says how much of the
+// line that it saw then to count again for them.
+func (m *mirror) estimate(k *memo, c *store.Counter, part float64, now store.Micros) store.Balance {
+	b := k.heard
+	if m.replicas > 1 && (c.Kind == store.Leaky || c.Kind == store.Token) {
+		line := b.Used - max(c.Burst, c.Cost)
+		b.Used += part * max(min(line, c.Count*float64(longestLine/c.Period)), 0)
+	}
+	return b.Aged(c, now)
+}
+
 // A claim is what a replica knows of a counter that Redis may not.
 type claim struct {
 	Born store.Micros `json:",omitzero"`
@@ -138,7 +156,8 @@ func (m *mirror) claim(c *store.Counter, now store.Micros) claim {
 	if k == nil {
 		return claim{}
 	}
-	known := k.heard.Aged(c, now)
+	known := m.estimate(k, c, 1, now)
+	known.Used = min(known.Used, k.heard.Used) // a steady line grows no longer
 	cl := claim{Born: k.born, Known: known.Used, KnownPrev: known.Prev}
 	if k.share > 0 {
 		scaled := scale(*c, k.share)

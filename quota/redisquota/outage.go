@@ -32,6 +32,8 @@ const (
 
 // drawFreely answers x by its holds and notes alone.
 func (m *mirror) drawFreely(x *store.Exchange) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	counters, now := x.Counters, m.now()
 	m.sweep(now)
 	x.Counters = nil
@@ -43,6 +45,8 @@ func (m *mirror) drawFreely(x *store.Exchange) {
 // that the rest of the fleet is drawing meanwhile, so the table's counts, and
 // the policy that reads them, stay in the fleet's terms.
 func (m *mirror) drawShare(x *store.Exchange, replicas int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if m.share == 0 {
 		m.share = m.fairShare(replicas)
 	}
@@ -56,7 +60,8 @@ func (m *mirror) drawShare(x *store.Exchange, replicas int) {
 			k.share = m.share
 		}
 		if *c = scale(counters[i], k.share); !seeded {
-			b := k.heard.Aged(&counters[i], now)
+			// A replica that has just used its batch is half a turn ahead of its share.
+			b := m.estimate(k, &counters[i], 0.5, now)
 			if c.Kind == store.Leaky && k.born != 0 {
 				// Replicas that lose Redis together must not go in step.
 				b.Used += rand.Float64() * (c.Cost - counters[i].Cost)
@@ -89,6 +94,10 @@ func scale(c store.Counter, share float64) store.Counter {
 	c.Adjust = slices.Clone(c.Adjust)
 	for i := range c.Adjust {
 		c.Adjust[i].Units /= share
+	}
+	if c.Kind == store.Fixed || c.Kind == store.Log || c.Kind == store.Sliding {
+		// Shares are measured: one that is a hair short must not lose a slot.
+		c.Count += min(c.Cost/4, c.Count/20)
 	}
 	// A share of less than one slot becomes one slot, less often.
 	c.Burst = max(c.Burst, c.Cost)

@@ -24,6 +24,8 @@ type counter struct {
 }
 
 func (s *Store) encode(x *store.Exchange, m *mirror) (keys []string, args []any, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	record := s.layout.Record(x.Key)
 	keys = append(make([]string, 0, 3+len(x.Counters)),
 		record, record+fleet.ReplicasSuffix, record+fleet.PartitionSuffix+x.Partition)
@@ -71,6 +73,8 @@ func decode(reply any, x *store.Exchange, m *mirror) error {
 	}
 
 	*x = y
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.hear(x, keySeq, replicas)
 	for i, rep := range reports {
 		c := &x.Counters[i]

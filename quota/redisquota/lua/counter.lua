@@ -36,7 +36,7 @@ local function window(s, c, t)
 end
 
 local function spacing(s, c)
-  if c.Kind <= TOKEN then return c.Cost * c.interval end
+  if c.Kind <= TOKEN or c.Kind == SLIDING then return c.Cost * c.interval end
   if c.Kind ~= STATED then return 0 end
   if s.used + c.Cost > s.terms.Ceiling then return s.terms.Gap end
   return s.terms.Interval * c.Cost

@@ -9,6 +9,7 @@ local runs = {} -- pairs of an instant and the number of slots at it
 
 local function nextSlot(from)
   local due, bound, reach, wide = from, UNBOUND, now + x.Lead + x.Horizon, 0
+  if result.granted > 0 then reach = reach + x.Span end
   for i = 1, #tallies do
     local e = earliest(tallies[i], counters[i], from)
     if e > due then due, bound = e, i end

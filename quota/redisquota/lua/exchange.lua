@@ -66,7 +66,7 @@ local function saveCounter(key, s, c)
     expires = max(expires, k.back + GRACE)
   end
   save(key, c.fields, s)
-  call('PEXPIRE', key, lifetime(expires))
+  expire(key, expires)
   return expires
 end
 
@@ -134,11 +134,12 @@ local function attend(key)
       if now - string.match(listed[i + 1], '%d+') > PRESENCE then call('HDEL', KEYS[2], listed[i]) end
     end
   end
-  call('PEXPIRE', KEYS[2], MEMORY / MILLISECOND)
+  expire(KEYS[2], now)
   return call('HLEN', KEYS[2])
 end
 
 local key, p = load(KEYS[1], KEY_FIELDS, 1), load(KEYS[3], PARTITION_FIELDS, 1)
+local fresh = key.clock == 0
 now = tick(key)
 result.due, result.back = now, now
 
@@ -176,7 +177,7 @@ end
 local replicas = attend(key)
 local expires, reports = max(now, p.hold) + MEMORY, {}
 save(KEYS[3], PARTITION_FIELDS, p)
-call('PEXPIRE', KEYS[3], lifetime(expires))
+expire(KEYS[3], expires)
 for i, s in ipairs(tallies) do
   local c = counters[i]
   expires = max(expires, saveCounter(KEYS[3 + i], s, c))
@@ -185,12 +186,14 @@ for i, s in ipairs(tallies) do
 end
 -- The key's record outlives the others, and keeps an operator's longer life.
 save(KEYS[1], KEY_FIELDS, key)
-if call('PTTL', KEYS[1]) < lifetime(expires) then call('PEXPIRE', KEYS[1], lifetime(expires)) end
+if call('PTTL', KEYS[1]) < lifetime(expires) then expire(KEYS[1], expires) end
 
 local news = (keyChanged and 1 or 0) + (partitionChanged and 2 or 0) + (freed and 4 or 0)
-if news > 0 then
+if news > 0 or fresh then
+  -- A fresh record may replace a lost one, which others can then put back.
+  local notice = {Key = ARGV[3], Partition = x.Partition, Replica = x.Replica, News = fresh and 3 or news}
   -- A notice is only a hint, so a user who may not publish still gets slots.
-  redis.pcall('PUBLISH', ARGV[2], cjson.encode({Key = ARGV[3], Partition = x.Partition, Replica = x.Replica, News = news}))
+  redis.pcall('PUBLISH', ARGV[2], cjson.encode(notice))
 end
 
 return {

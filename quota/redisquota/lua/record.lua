@@ -46,6 +46,11 @@ local function lifetime(expires)
   return ceil(min(max(expires - now, MEMORY), 9e15) / MILLISECOND)
 end
 
+-- expire spells the number out: some servers would pass 1e8 on as "1e+8".
+local function expire(key, at)
+  call('PEXPIRE', key, format('%d', lifetime(at)))
+end
+
 local function decodeList(text)
   if text == '' then return {} end
   return cjson.decode(text)

@@ -1,0 +1,41 @@
+package redisquota_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/store"
+)
+
+// BenchmarkExchange draws batches from a limit that does not bind.
+func BenchmarkExchange(b *testing.B) {
+	client := redistest.Start(b).Client()
+	backend := newStore(b, client, unhurried).Backend()
+	for name, kind := range map[string]store.Kind{"leaky": store.Leaky, "log": store.Log} {
+		for _, want := range []int{1, 1024} {
+			b.Run(fmt.Sprintf("%s/%d", name, want), func(b *testing.B) {
+				x := &store.Exchange{
+					Key: b.Name(), Replica: "a", Want: want, Waited: true, Horizon: 200 * store.Millisecond, Span: 20 * store.Millisecond,
+					Counters: []store.Counter{{Name: name, Kind: kind, Cost: 1, Count: 1e8, Period: store.Second, Late: 10 * store.Millisecond}},
+				}
+				before := cpuSeconds(b, client)
+				b.ReportAllocs()
+				for b.Loop() {
+					check(b, backend.Exchange(b.Context(), x))
+				}
+				b.ReportMetric((cpuSeconds(b, client)-before)*1e6/float64(b.N), "redis-µs/op")
+			})
+		}
+	}
+}
+
+func cpuSeconds(b *testing.B, client *redis.Client) float64 {
+	var user, system float64
+	info := client.InfoMap(b.Context(), "cpu")
+	_, err := fmt.Sscan(info.Item("CPU", "used_cpu_user")+" "+info.Item("CPU", "used_cpu_sys"), &user, &system)
+	check(b, err)
+	return user + system
+}

@@ -1,0 +1,191 @@
+package redisquota_test
+
+import (
+	"encoding/json"
+	"math"
+	"os"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/store"
+	"github.com/weir/weir/internal/storetest"
+	"github.com/weir/weir/quota/redisquota"
+)
+
+// oddKeys would break a hash tag, a SCAN pattern or JSON if taken as they are.
+var oddKeys = []string{"", "%", "}", "{}", "a}:c:{b", "*[?\\", "\xff\x00\n", "ключ", "plain"}
+
+func TestNewNamesWhatIsWrong(t *testing.T) {
+	client := redistest.Embedded(t)
+	for want, cfg := range map[string]redisquota.Config{
+		"Config.Prefix":   {Prefix: "{app}"},
+		"Config.Timeout":  {Timeout: -1},
+		"Config.Replicas": {Replicas: -1},
+		"Config.Outage":   {Outage: 9},
+	} {
+		if _, err := redisquota.New(client, cfg); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error about %s", err, want)
+		}
+	}
+	for _, none := range []redis.UniversalClient{nil, (*redis.Client)(nil)} {
+		if _, err := redisquota.New(none, redisquota.Config{}); err == nil {
+			t.Errorf("a nil %T was accepted", none)
+		}
+	}
+}
+
+func TestCloseLeavesTheClientOpenAndNothingRunning(t *testing.T) {
+	virtually(t, func(t *testing.T, v *redistest.Virtual) {
+		client := v.Client()
+		s := newStore(t, client, redisquota.Config{})
+		draw(t, s.Backend(), "key", "a", allowance(1), 1)
+		check(t, s.Close())
+		check(t, s.Close())
+		synctest.Wait()
+		if channels, err := client.PubSubChannels(t.Context(), "*").Result(); err != nil || len(channels) > 0 {
+			t.Errorf("subscriptions after Close: %v, %v", channels, err)
+		}
+		if err := s.Backend().Exchange(t.Context(), new(store.Exchange)); err == nil {
+			t.Error("a closed store answered")
+		}
+	})
+}
+
+func TestAnUnusableNumberIsNotAnOutage(t *testing.T) {
+	b := newStore(t, redistest.Embedded(t), unhurried).Backend()
+	if err := b.Exchange(t.Context(), &store.Exchange{Hold: store.Micros(math.NaN())}); err == nil {
+		t.Error("NaN was accepted")
+	}
+	draw(t, b, "key", "a", allowance(1), 1)
+}
+
+func TestKeysAndPrefixesCountApart(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, client *redis.Client) {
+		for _, prefix := range []string{"", "other*"} {
+			cfg := unhurried
+			cfg.Prefix = prefix
+			checkKeysCountApart(t, newStore(t, client, cfg).Backend())
+		}
+	})
+}
+
+func checkKeysCountApart(t *testing.T, b store.Backend) {
+	t.Helper()
+	for _, want := range []int{2, 0} {
+		for _, key := range oddKeys {
+			if got := len(draw(t, b, key, "a", allowance(2), 9).Slots); got != want {
+				t.Errorf("key %q: %d slots, want %d", key, got, want)
+			}
+		}
+	}
+}
+
+func TestNoticesReachOtherReplicas(t *testing.T) {
+	virtually(t, func(t *testing.T, v *redistest.Virtual) {
+		sender := newStore(t, v.Client(), redisquota.Config{}).Backend()
+		watcher := newStore(t, v.Client(), redisquota.Config{}).Backend()
+		for _, key := range oddKeys {
+			draw(t, sender, key, "a", allowance(1), 1)
+		}
+		time.Sleep(time.Minute) // long enough for the subscription to be pinged
+		notices := make(chan store.Notice, 10)
+		stop := watcher.Watch(func(n store.Notice) { notices <- n })
+		hold := func(key string) {
+			check(t, sender.Exchange(t.Context(), &store.Exchange{Key: key, Partition: "p", Replica: "a", Hold: store.Second}))
+		}
+		for _, key := range oddKeys {
+			hold(key)
+			if got, want := <-notices, (store.Notice{Key: key, Partition: "p", Replica: "a", News: store.PartitionChanged}); got != want {
+				t.Errorf("got %+v, want %+v", got, want)
+			}
+		}
+		v.Restart()
+		if got := <-notices; got != (store.Notice{}) {
+			t.Errorf("after a restart got %+v, want a notice for every key", got)
+		}
+		stop()
+		hold("last")
+		if synctest.Wait(); len(notices) > 0 {
+			t.Errorf("after stop got %+v", <-notices)
+		}
+	})
+}
+
+func TestPaceSurvivesAClockThatStepsBack(t *testing.T) {
+	virtually(t, func(t *testing.T, v *redistest.Virtual) {
+		b := newStore(t, v.Client(), redisquota.Config{}).Backend()
+		c := store.Counter{Name: "pace", Kind: store.Leaky, Cost: 1, Count: 1, Period: store.Second}
+		draw(t, b, "key", "a", c, 1)
+		past := time.Now().Add(-time.Hour)
+		for i, want := range []int{0, 0, 1, 0, 1} {
+			v.Mini().SetTime(past.Add(time.Duration(i) * 600 * time.Millisecond))
+			if got := len(draw(t, b, "key", "a", c, 9).Slots); got != want {
+				t.Errorf("draw %d: %d slots, want %d", i, got, want)
+			}
+		}
+	})
+}
+
+// fill leaves one of everything under the key "key".
+func fill(t *testing.T, client redis.UniversalClient, b store.Backend) {
+	exchange := pinned(t, client, b, "key")
+	for _, replica := range []string{"a", "b"} {
+		x := &store.Exchange{
+			Replica: replica, Partition: "p", Waiting: 7, Want: 1, Horizon: store.Millisecond, Epoch: 2,
+			KeyNote: store.Note{Gen: 3, Data: "of the key"}, Note: store.Note{Gen: 4, Data: "of the partition"},
+		}
+		for i, name := range []string{"leaky", "token", "fixed", "log", "sliding", "concurrent", "stated"} {
+			x.Counters = append(x.Counters, store.Counter{
+				Name: name, Kind: store.Kind(i + 1), Cost: 1, Count: 4, Burst: 4, Period: 24 * 60 * store.Minute,
+			})
+		}
+		x.Counters[6].Plan = store.Plan{Seq: 1, Free: 5, Ceiling: 9, Interval: 0.5, Data: "of the plan"}
+		x.Seq = 1
+		exchange(x, storetest.Start)
+	}
+}
+
+// Replicas of two releases share these records during a deploy, so a change to
+// what a field means needs a new version in the names.
+func TestStoredFormat(t *testing.T) {
+	golden, err := os.ReadFile("testdata/format.json")
+	check(t, err)
+	onEachRedis(t, func(t *testing.T, client *redis.Client) {
+		fill(t, client, newStore(t, client, unhurried).Backend())
+		records := make(map[string]map[string]string)
+		for _, name := range client.Keys(t.Context(), "*").Val() {
+			records[name] = client.HGetAll(t.Context(), name).Val()
+			delete(records[name], "wall") // the real time
+		}
+		got, err := json.MarshalIndent(records, "", "\t")
+		check(t, err)
+		if string(got) != strings.TrimSpace(strings.ReplaceAll(string(golden), "\r", "")) {
+			t.Errorf("Redis holds:\n%s", got)
+		}
+	})
+}
+
+func TestEverythingExpiresOnceItIsOfNoUse(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, client *redis.Client) {
+		b := newStore(t, client, unhurried).Backend()
+		fill(t, client, b)
+		pinned(t, client, b, "key")(&store.Exchange{Partition: "held", Epoch: 2, Hold: 60 * store.Minute}, storetest.Start)
+		const idle, day = 15 * time.Minute, 24 * time.Hour
+		lives := map[string]time.Duration{
+			"": 2 * day, ":replicas": idle, ":p:p": idle, ":p:held": time.Hour + idle,
+			":c:leaky": day / 4, ":c:token": day / 4, ":c:fixed": day, ":c:log": day, ":c:sliding": 2 * day,
+			":c:concurrent": idle, ":c:stated": idle,
+		}
+		for _, name := range client.Keys(t.Context(), "*").Val() {
+			got, want := client.PTTL(t.Context(), name).Val(), lives[strings.TrimPrefix(name, "weir:v1:{key}")]
+			if got <= 0 || (got-want).Abs() > time.Minute {
+				t.Errorf("%s lives for %v, want %v", name, got, want)
+			}
+		}
+	})
+}
