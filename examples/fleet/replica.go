@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -30,13 +31,17 @@ func runReplica(api, redisURL string) error {
 		return err
 	}
 	defer rdb.Close()
-	store, err := redisquota.New(rdb, redisquota.Config{Prefix: "weir-example"})
+	store, err := redisquota.New(rdb, redisquota.Config{
+		Prefix:   "weir-example",
+		Timeout:  time.Second, // many processes start at once on one machine
+		Replicas: maxReplicas, // used only while Redis is down
+	})
 	if err != nil {
 		return err
 	}
 	defer store.Close()
 
-	// Every replica is told the whole limit, and none how many others there are.
+	// Every replica is told the whole limit, not a part of it.
 	transport, err := weir.New(weir.Config{Limits: []quota.Limit{quota.PerSecond(rate)}, Store: store})
 	if err != nil {
 		return err
