@@ -46,9 +46,9 @@ func (f *Fleet) List(ctx context.Context) ([]Entry, error) {
 	start, entries := f.layout.root+":{", make(map[string]Entry)
 	scan := func(ctx context.Context, node redis.Cmdable) error {
 		names := node.Scan(ctx, 0, globEscaper.Replace(start)+"*", 1000).Iterator()
-		for names.Next(ctx) {
+		for name := range names.Vals(ctx) {
 			mu.Lock()
-			addName(entries, strings.TrimPrefix(names.Val(), start))
+			addName(entries, strings.TrimPrefix(name, start))
 			mu.Unlock()
 		}
 		return names.Err()

@@ -6,6 +6,7 @@ package redistest
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -133,11 +134,21 @@ func (s *Server) awaitText(text string, args ...any) {
 	await(s.tb, text+" from "+s.Addr, func() bool { return strings.Contains(s.do(args...).String(), text) })
 }
 
+// freePort returns a port that is free, along with the one that a Cluster node
+// would use for its bus. Both lie below the range that systems give to outgoing
+// connections, so nothing takes them while a server is down.
 func freePort(tb testing.TB) string {
-	l, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
-	check(tb, err)
-	defer l.Close()
-	return strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
+	const bus = 10000
+	free := func(port int) bool {
+		l, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
+		return err == nil && l.Close() == nil
+	}
+	var port int
+	await(tb, "a free port", func() bool {
+		port = 12000 + rand.IntN(bus)
+		return free(port) && free(port+bus)
+	})
+	return strconv.Itoa(port)
 }
 
 func await(tb testing.TB, what string, done func() bool) {

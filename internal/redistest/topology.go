@@ -11,18 +11,21 @@ import (
 type Cluster struct{ Nodes []*Server }
 
 // StartCluster starts a Cluster, which takes about two seconds. It needs
-// redis-server as [Start] does, in version 7 or later.
+// redis-server as [Start] does.
 func StartCluster(tb testing.TB) *Cluster {
 	tb.Helper()
 	const nodes, slots = 3, 16384
 	c := new(Cluster)
 	for i := range nodes {
-		bus := freePort(tb)
-		s := Start(tb, "--cluster-enabled", "yes", "--cluster-port", bus)
-		s.do("cluster", "addslotsrange", i*slots/nodes, (i+1)*slots/nodes-1)
+		s := Start(tb, "--cluster-enabled", "yes")
+		add := []any{"cluster", "addslots"}
+		for slot := i * slots / nodes; slot < (i+1)*slots/nodes; slot++ {
+			add = append(add, slot)
+		}
+		s.do(add...)
 		s.do("cluster", "set-config-epoch", i+1)
 		for _, other := range c.Nodes {
-			other.do("cluster", "meet", host, s.port, bus)
+			other.do("cluster", "meet", host, s.port)
 		}
 		c.Nodes = append(c.Nodes, s)
 	}

@@ -135,7 +135,8 @@ func (s *tally) earliestStated(c *Counter) Micros {
 
 // room returns how many more slots surely fit at s.at, where one was just taken.
 func (s *tally) room(c *Counter) float64 {
-	cost, left := max(c.Cost, 1), 0.0
+	cost := max(c.Cost, 1)
+	var left float64
 	switch c.Kind {
 	case Leaky:
 		if c.MinGap >= 1 {

@@ -78,9 +78,10 @@ func perSecond(kind store.Kind, count float64) []store.Counter {
 	return []store.Counter{{Name: string('0' + rune(kind)), Kind: kind, Cost: 1, Count: count, Burst: count, Period: store.Second}}
 }
 
-func adjusted(c []store.Counter, at store.Micros, units float64) []store.Counter {
+// adjusted corrects the slot at Start.
+func adjusted(c []store.Counter, units float64) []store.Counter {
 	c = slices.Clone(c)
-	c[0].Adjust = []store.Adjustment{{At: Start + at*ms, Units: units}}
+	c[0].Adjust = []store.Adjustment{{At: Start, Units: units}}
 	return c
 }
 
@@ -142,15 +143,15 @@ var counting = []scenario{
 			c := perSecond(kind, 10)
 			c[0].Cost = 4
 			s.do(ask(9), c, 0, 0)
-			s.do(ask(9), adjusted(c, 0, -3), 0)
-			expect(s, "use", s.do(ask(0), adjusted(c, 0, 5)).Counters[0].Used, 14)
+			s.do(ask(9), adjusted(c, -3), 0)
+			expect(s, "use", s.do(ask(0), adjusted(c, 5)).Counters[0].Used, 14)
 		}
 	}},
 	{"a refund does not go to a later window", func(s *stage) {
 		c := perSecond(store.Fixed, 1)
 		s.do(ask(1), c, 0)
 		s.at(1000).do(ask(1), c, 1000)
-		s.do(ask(1), adjusted(c, 0, -1))
+		s.do(ask(1), adjusted(c, -1))
 	}},
 	{"spare slots are given only if due at once", func(s *stage) {
 		x := book("a", 1)

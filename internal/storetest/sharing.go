@@ -11,7 +11,7 @@ var sharing = []scenario{
 	}},
 	{"a batch that begins in reach is served whole", func(s *stage) {
 		c := perSecond(store.Leaky, 100)
-		s.do(book("a", 9), adjusted(c, 0, 20), 200, 210, 220)
+		s.do(book("a", 9), adjusted(c, 20), 200, 210, 220)
 	}},
 	{"the older ticket goes first", func(s *stage) {
 		c := perSecond(store.Leaky, 1)

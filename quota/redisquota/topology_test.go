@@ -48,10 +48,29 @@ func awaitRecovery(t *testing.T, b store.Backend, c store.Counter) (used float64
 	return used
 }
 
+// addUser adds the user that the manual describes.
+func addUser(t *testing.T, admin *redis.Client, more ...any) {
+	doc, err := os.ReadFile("../../docs/redis.md")
+	check(t, err)
+	var rule []any
+	for word := range strings.FieldsSeq(regexp.MustCompile("ACL SETUSER[^`]+").FindString(string(doc))) {
+		rule = append(rule, word)
+	}
+	if admin.ConfigGet(t.Context(), "acl-pubsub-default").Val()["acl-pubsub-default"] == "" {
+		t.Skip("this Redis is older than 6.2, which brought channel permissions")
+	}
+	check(t, admin.Do(t.Context(), append(rule, more...)...).Err())
+}
+
 func TestCluster(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t)
-	b := newStore(t, cluster.Client(), unhurried).Backend()
+	for _, node := range cluster.Nodes {
+		addUser(t, node.Client(), "+cluster|slots", "+command")
+	}
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), Username: "weir", Password: "PASSWORD"})
+	defer client.Close()
+	b := newStore(t, client, unhurried).Backend()
 	checkKeysCountApart(t, b)
 	for _, node := range cluster.Nodes {
 		if node.Client().DBSize(t.Context()).Val() == 0 {
@@ -78,15 +97,9 @@ func TestSentinelFailover(t *testing.T) {
 
 func TestTheDocumentedACLIsEnough(t *testing.T) {
 	t.Parallel()
-	doc, err := os.ReadFile("../../docs/redis.md")
-	check(t, err)
-	var rule []any
-	for _, word := range strings.Fields(regexp.MustCompile("ACL SETUSER[^`]+").FindString(string(doc))) {
-		rule = append(rule, word)
-	}
 	server := redistest.Start(t)
 	admin := server.Client()
-	check(t, admin.Do(t.Context(), rule...).Err())
+	addUser(t, admin)
 	client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "weir", Password: "PASSWORD"})
 	defer client.Close()
 
@@ -98,7 +111,7 @@ func TestTheDocumentedACLIsEnough(t *testing.T) {
 	// A Redis that refuses writes is down, and coming back needs commands too.
 	b = newStore(t, client, redisquota.Config{Timeout: unhurried.Timeout}).Backend()
 	check(t, admin.ConfigSet(t.Context(), "maxmemory", "1").Err())
-	if x := draw(t, b, "key", "a", allowance(9), 0); !x.Degraded || !redis.IsOOMError(x.Cause) {
+	if x := draw(t, b, "key", "a", allowance(9), 0); !x.Degraded || !strings.Contains(x.Cause.Error(), "OOM") {
 		t.Errorf("out of memory: %+v", x.Result)
 	}
 	check(t, admin.ConfigSet(t.Context(), "maxmemory", "0").Err())

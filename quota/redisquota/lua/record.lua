@@ -18,12 +18,11 @@ local now
 -- load reads the named fields of a hash, the first `texts` of them as text and
 -- the rest as numbers. Adding zero reads exponents that tonumber may not.
 local function load(key, fields, texts)
-  local values, record = call('HMGET', key, unpack(fields)), {}
-  for i = 1, texts do
-    record[fields[i]] = values[i] or ''
-  end
-  for i = texts + 1, #fields do
-    record[fields[i]] = (values[i] or 0) + 0
+  local values = call('HMGET', key, unpack(fields))
+  local record = {stored = values}
+  for i = 1, #fields do
+    if i > texts and values[i] then values[i] = values[i] + 0 end
+    record[fields[i]] = values[i] or (i > texts and 0 or '')
   end
   return record
 end
@@ -34,12 +33,17 @@ local function exact(n)
   return format('%.17g', n)
 end
 
+-- save writes the fields that have changed since load.
 local function save(key, fields, record)
-  local args = {}
-  for i, field in ipairs(fields) do
-    args[2 * i - 1], args[2 * i] = field, record[field]
+  local args, n = {}, 0
+  for i = 1, #fields do
+    local value = record[fields[i]]
+    if value ~= record.stored[i] then
+      args[n + 1], args[n + 2] = fields[i], value
+      n = n + 2
+    end
   end
-  call('HSET', key, unpack(args))
+  if n > 0 then call('HSET', key, unpack(args)) end
 end
 
 local function lifetime(expires)
