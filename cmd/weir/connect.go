@@ -1,0 +1,75 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// connect returns a client of a Redis that has answered.
+func (o *options) connect(ctx context.Context, getenv func(string) string) (redis.UniversalClient, error) {
+	opts, err := parseAddresses(cmp.Or(o.redis, getenv("WEIR_REDIS")))
+	if err != nil {
+		return nil, err
+	}
+	opts.MasterName = strings.TrimSpace(o.master)
+	opts.Username, opts.Password = getenv("WEIR_REDIS_USERNAME"), getenv("WEIR_REDIS_PASSWORD")
+	opts.SentinelPassword = getenv("WEIR_SENTINEL_PASSWORD")
+	opts.MaxRetries, opts.DialerRetries = 1, 1 // a person is waiting
+
+	client := redis.NewUniversalClient(opts)
+	if err = client.Ping(ctx).Err(); redis.IsAuthError(err) {
+		err = fmt.Errorf("%w (check WEIR_REDIS_USERNAME and WEIR_REDIS_PASSWORD)", err)
+	}
+	if err != nil {
+		client.Close()
+		return nil, fmt.Errorf("cannot use Redis at %s: %w", strings.Join(opts.Addrs, ","), err)
+	}
+	if len(opts.Addrs) > 1 || opts.MasterName != "" {
+		return client, nil
+	}
+
+	// Taken for a single server, a Cluster's node would show only its own keys.
+	switch info := client.Info(ctx, "server").Val(); {
+	case strings.Contains(info, "_mode:cluster"):
+		client.Close()
+		return redis.NewClusterClient(opts.Cluster()), nil
+	case strings.Contains(info, "_mode:sentinel"):
+		client.Close()
+		return nil, fmt.Errorf("%s is a Sentinel; name its master with -master", opts.Addrs[0])
+	}
+	return client, nil
+}
+
+// parseAddresses reads a list of URLs or of hosts and ports. The first sets the
+// database and TLS for all.
+func parseAddresses(list string) (*redis.UniversalOptions, error) {
+	// Refusing these outright means that no later error can quote a password.
+	if strings.ContainsAny(list, "@?") {
+		return nil, errors.New("the address of Redis may have no credentials or options; set WEIR_REDIS_USERNAME and WEIR_REDIS_PASSWORD")
+	}
+	var opts redis.UniversalOptions
+	for i, address := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		if !strings.Contains(address, "://") {
+			address = "redis://" + address
+		}
+		one, err := redis.ParseURL(address)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("bad address of Redis: %w", err)
+		case i == 0 && one.TLSConfig != nil:
+			opts.TLSConfig = one.TLSConfig
+			opts.TLSConfig.ServerName = "" // each node is checked against its own name
+		}
+		opts.Addrs, opts.DB = append(opts.Addrs, one.Addr), cmp.Or(opts.DB, one.DB)
+	}
+	if len(opts.Addrs) == 0 {
+		return nil, errors.New("say where Redis is, with -redis or WEIR_REDIS")
+	}
+	return &opts, nil
+}
