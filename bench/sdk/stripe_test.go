@@ -14,8 +14,9 @@ import (
 	"github.com/stripe/stripe-go/v85"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/storetest"
+	"github.com/weir/weir/internal/redistest"
 	"github.com/weir/weir/quota"
+	"github.com/weir/weir/quota/redisquota"
 	"github.com/weir/weir/retry"
 	"github.com/weir/weir/weirtest"
 )
@@ -154,11 +155,14 @@ func TestStripeChargesAreNeverDoubled(t *testing.T) {
 		fake := &fakeStripe{results: map[string]int{}, dice: map[string]*rand.Rand{}, charges: map[string]int{}}
 		// The replicas are told twice the true limit, so they meet real 429s.
 		api := limited(t, weirtest.Rule{Limit: 25, Algorithm: weirtest.TokenBucket}, fake)
-		store := &storetest.Shared{Latency: time.Millisecond}
+		server := redistest.StartVirtual(t)
 
 		var outcomes [orders]outcome
 		var wg sync.WaitGroup
 		for replica := range replicas {
+			store, err := redisquota.New(server.Client(), redisquota.Config{})
+			check(t, err)
+			t.Cleanup(func() { store.Close() })
 			sc := newStripe(newTransport(t, weir.Config{
 				Base: serve(t, api), Store: store, Limits: []quota.Limit{quota.PerSecond(50)},
 				Retry: retry.Policy{AttemptTimeout: 2 * time.Second},
