@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"image/color"
 	"os"
@@ -52,11 +53,11 @@ func drawChart(file string, scores [][]score) error {
 		servers = append(servers, strings.Replace(m.name, ", ", ",\n", 1))
 	}
 	used.NominalY(servers...)
-	refused.NominalY(make([]string, len(servers))...)
+	refused.NominalY(slices.Repeat([]string{" \n "}, len(servers))...) // as tall, so that the rows line up
 
 	page := draw.New(image)
 	page.SetColor(color.White)
-	page.Fill(page.Rectangle.Path())
+	page.Fill(page.Path())
 	page = draw.Crop(page, 10, -10, 6, -8)
 	drawLegend(page)
 	page = draw.Crop(page, 0, 0, legendHeight, 0)
@@ -64,15 +65,13 @@ func drawChart(file string, scores [][]score) error {
 	used.Draw(draw.Crop(page, 0, split-page.Max.X, 0, 0))
 	refused.Draw(draw.Crop(page, split, 0, 0, 0))
 
-	out, err := os.Create(file)
-	if err != nil {
+	var out bytes.Buffer
+	if _, err := image.WriteTo(&out); err != nil {
 		return err
 	}
-	defer out.Close()
-	if _, err := image.WriteTo(out); err != nil {
-		return err
-	}
-	return out.Close()
+	// An SVG only names its font. Few readers have this one, and these are as wide.
+	portable := bytes.ReplaceAll(out.Bytes(), []byte("font-family:Liberation Sans"), []byte("font-family:Arial,Helvetica,sans-serif"))
+	return os.WriteFile(file, portable, 0o644)
 }
 
 // panel plots one percentage, as a group of labelled bars for each server.

@@ -29,7 +29,9 @@ var mysteries = []mystery{
 
 func runLearn(t *testing.T, s *suite) {
 	s.say("%d busy callers from a cold start, on virtual time, against weirtest with 20 to 60 ms of latency. "+
-		"No client is told the limit, so x/time/rate has no part. A caller pauses for a second after a failed call.", busyCallers)
+		"Each server allows 50 calls a second for %v, except that the last allows 20 for %v. "+
+		"No client is told the limit, so x/time/rate has no part. A caller pauses for a second after a failed call.",
+		busyCallers, s.length(mysteries[0].length), s.length(mysteries[len(mysteries)-1].length))
 	scores := make([][]score, len(untold)) // by client, then by server
 	tbl := s.scoreTable()
 	for _, m := range mysteries {

@@ -55,6 +55,14 @@ func (s *suite) length(full time.Duration) time.Duration {
 	return full
 }
 
+// rounds returns how often to repeat what is costly to set up.
+func (s *suite) rounds(full int) int {
+	if s.short {
+		return 1
+	}
+	return full
+}
+
 func main() {
 	if slices.Equal(os.Args[1:], []string{replicaCommand}) {
 		exitOn(runReplica(os.Stdin, os.Stdout))
@@ -101,7 +109,7 @@ func (s *suite) run(t *testing.T, chosen []section) {
 
 func pickSections(list string) ([]section, error) {
 	var chosen []section
-	for _, name := range strings.Fields(strings.ReplaceAll(list, ",", " ")) {
+	for name := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
 		i := slices.IndexFunc(sections, func(s section) bool { return strings.EqualFold(s.name, name) })
 		if i < 0 {
 			return nil, fmt.Errorf("no section %q: choose from %s", name, sectionNames())

@@ -43,21 +43,19 @@ func (tl timeline) within(start time.Time, length time.Duration) timeline {
 	return tl[lo:hi]
 }
 
-// busiest returns the most events in any span of the given length, wherever it
-// starts.
-func (tl timeline) busiest(span time.Duration) (most int) {
+// busiestSecond returns the most events in any second, wherever it starts.
+func (tl timeline) busiestSecond() (most int) {
 	for _, start := range tl {
-		most = max(most, len(tl.within(start, span)))
+		most = max(most, len(tl.within(start, time.Second)))
 	}
 	return most
 }
 
-// quietest returns the fewest events in any span that lies between start and
-// end.
-func (tl timeline) quietest(span time.Duration, start, end time.Time) int {
-	fewest := len(tl.within(start, span))
-	for _, event := range tl.within(start, max(0, end.Sub(start)-span)) {
-		fewest = min(fewest, len(tl.within(event.Add(1), span)))
+// quietestSecond returns the fewest events in any second between start and end.
+func (tl timeline) quietestSecond(start, end time.Time) int {
+	fewest := len(tl.within(start, time.Second))
+	for _, event := range tl.within(start, max(0, end.Sub(start)-time.Second)) {
+		fewest = min(fewest, len(tl.within(event.Add(1), time.Second)))
 	}
 	return fewest
 }

@@ -33,13 +33,13 @@ func TestBusiestAndQuietestSecondsStartAnywhere(t *testing.T) {
 	for _, ms := range []time.Duration{800, 900, 1000, 1100, 2500, 2600} {
 		tl = append(tl, start.Add(ms*time.Millisecond))
 	}
-	if got := tl.busiest(time.Second); got != 4 {
+	if got := tl.busiestSecond(); got != 4 {
 		t.Errorf("busiest second has %d, want 4", got)
 	}
-	if got := tl.quietest(time.Second, start, start.Add(3*time.Second)); got != 0 {
+	if got := tl.quietestSecond(start, start.Add(3*time.Second)); got != 0 {
 		t.Errorf("quietest second has %d, want 0", got)
 	}
-	if got := tl.quietest(time.Second, start, start.Add(1900*time.Millisecond)); got != 2 {
+	if got := tl.quietestSecond(start, start.Add(1900*time.Millisecond)); got != 2 {
 		t.Errorf("quietest second before the lull has %d, want 2", got)
 	}
 	if got := quantile(tl.gaps(), 1); got != float64(1400*time.Millisecond) {
@@ -123,7 +123,7 @@ func TestPickSections(t *testing.T) {
 	if got, err := pickSections(" Pace, cost "); err != nil || len(got) != 2 || got[0].name != "pace" || got[1].name != "cost" {
 		t.Errorf("got %v, %v; want pace and cost", got, err)
 	}
-	for list, want := range map[string]string{"cost,nginx": `no section "nginx"`, " , ": "names no section"} {
+	for list, want := range map[string]string{"cost,nginx": `no section "nginx"`, ",": "names no section"} {
 		if _, err := pickSections(list); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: error is %v, want one with %q", list, err, want)
 		}

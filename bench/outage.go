@@ -86,8 +86,8 @@ func (f fault) endure(t *testing.T, outage, recovery time.Duration) *ordeal {
 	sent, limit := merge(byReplica).within(start, length), standardFleet.limit
 	return &ordeal{
 		overall:  percent(len(sent), float64(limit)*length.Seconds()),
-		quietest: percent(sent.quietest(time.Second, start, start.Add(length)), limit),
-		busiest:  percent(sent.busiest(time.Second), limit),
+		quietest: percent(sent.quietestSecond(start, start.Add(length)), limit),
+		busiest:  percent(sent.busiestSecond(), limit),
 		failed:   seen.failed,
 		noticed:  run.outages.Load(),
 	}

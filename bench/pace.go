@@ -18,7 +18,7 @@ func runPace(t *testing.T, s *suite) {
 			trial := runTrial(noop, apiURL, length, wrap)
 			used := trial.score(float64(limit) * length.Seconds()).used
 			g := c.owes(between(used, 98, 100, "%"))
-			tbl.row(g, strconv.Itoa(limit), c.name, figure(used, 2, "%"), figure(percent(trial.accepted.busiest(time.Second), limit), 1, "%"))
+			tbl.row(g, strconv.Itoa(limit), c.name, figure(used, 2, "%"), figure(percent(trial.accepted.busiestSecond(), limit), 1, "%"))
 		}
 	}
 }

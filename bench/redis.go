@@ -75,7 +75,7 @@ func (s spell) rate() float64 { return ratio(len(s.sent), s.length.Seconds()) }
 
 func (s spell) used() float64 { return percent(s.rate(), s.limit) }
 
-func (s spell) busiestSecond() float64 { return percent(s.sent.busiest(time.Second), s.limit) }
+func (s spell) busiestSecond() float64 { return percent(s.sent.busiestSecond(), s.limit) }
 
 func (s spell) shareSpread() float64 {
 	return percent(slices.Max(s.shares), slices.Min(s.shares)) - 100
@@ -165,7 +165,7 @@ func reportSharing(t *testing.T, s *suite) {
 	scriptsRow(2.5)
 
 	var lags []float64
-	for range s.length(5*time.Second) / time.Second {
+	for range s.rounds(5) {
 		t.Run("hold", func(t *testing.T) { lags = append(lags, millis(holdLag(t))) })
 	}
 	worst := quantile(lags, 1)

@@ -38,7 +38,7 @@ func runScale(t *testing.T, s *suite) {
 		"Work counts as constant if 10,000 times as many make it grow at most twice as much as the yardstick's.")
 	tbl := s.table("Of", "With 10", "With 100,000", "Growth", "Yardstick", "Its growth")
 	for _, p := range populations {
-		costs := compare(t, 3, map[string]func(*testing.B){
+		costs := compare(t, s.rounds(3), map[string]func(*testing.B){
 			"few": p.weir(few), "many": p.weir(many), "plain few": p.plain(few), "plain many": p.plain(many),
 		})
 		growth := costs["many"].nanos / costs["few"].nanos
@@ -112,6 +112,7 @@ func benchQueue(newTurnstile turnstile, tenants bool) func(n int) func(*testing.
 	return func(n int) func(*testing.B) {
 		return func(b *testing.B) {
 			transport, waiting := newTurnstile(b)
+			before, _ := memory()
 			ctx, cancel := context.WithCancel(context.Background())
 			replies := make(chan *http.Response, n+1)
 			var callers sync.WaitGroup
@@ -135,10 +136,11 @@ func benchQueue(newTurnstile turnstile, tenants bool) func(n int) func(*testing.
 			for waiting() < n && !b.Failed() {
 				time.Sleep(time.Millisecond)
 			}
-			memory() // so that no collection is left over from starting them
+			after, _ := memory()
 			for b.Loop() {
 				(<-replies).Body.Close()
 			}
+			b.ReportMetric((after-before)/float64(n), "B/waiter") // with its request
 		}
 	}
 }
@@ -148,15 +150,17 @@ func benchKeys(c client) func(n int) func(*testing.B) {
 	return func(n int) func(*testing.B) {
 		return func(b *testing.B) {
 			transport, reqs := c.wrap(b, noop, unreachable), toHosts(n)
+			before, _ := memory()
 			for _, req := range reqs {
 				must(b, call(transport, req))
 			}
-			memory()
+			after, _ := memory()
 			for i := 0; b.Loop(); i++ {
 				if err := call(transport, reqs[i%n]); err != nil {
 					b.Fatal(err)
 				}
 			}
+			b.ReportMetric((after-before)/float64(n), "B/key")
 		}
 	}
 }
