@@ -23,21 +23,21 @@ type scope struct {
 	name     string
 	limits   []quota.Limit
 	attempts []*attempt
-	// scale returns what the limits were scaled by for an attempt.
-	scale func(*attempt) float64
+	// scales returns what the limits may have been scaled by for an attempt.
+	scales func(*attempt) []float64
 }
 
 func (w *world) checkLimits() {
 	where := func(keep func(*call) bool) []*attempt {
 		return slices.DeleteFunc(slices.Clone(w.attempts), func(a *attempt) bool { return !keep(a.call) })
 	}
-	deployed := func(a *attempt) float64 { return a.call.replica.scale }
+	deployed := func(a *attempt) []float64 { return []float64{a.call.replica.scale} }
 	scopes := []scope{
 		{"the key", w.keyLimits, w.attempts, deployed},
 		{"the route", w.routeLimits, where(func(c *call) bool { return c.path == searchPath }), deployed},
 	}
 	for _, p := range w.partitions {
-		scopes = append(scopes, scope{"partition " + p, w.tierLimits, where(func(c *call) bool { return c.partition == p }), w.tierScale})
+		scopes = append(scopes, scope{"partition " + p, w.tierLimits, where(func(c *call) bool { return c.partition == p }), w.tierScales})
 	}
 	for _, s := range scopes {
 		for _, l := range s.limits {
@@ -52,17 +52,17 @@ func (w *world) checkLimits() {
 	}
 }
 
-// tierScale returns the highest tier under which a's slot can have been drawn.
-func (w *world) tierScale(a *attempt) (scale float64) {
+// tierScales returns the tiers under which a's slot can have been drawn.
+func (w *world) tierScales(a *attempt) (scales []float64) {
 	for _, answer := range a.call.replica.tiers[a.call.partition] {
 		switch {
 		case answer.at < a.sent-w.newsDelay():
-			scale = answer.scale
+			scales = append(scales[:0], answer.scale)
 		case answer.at <= a.sent:
-			scale = max(scale, answer.scale)
+			scales = append(scales, answer.scale)
 		}
 	}
-	return scale
+	return scales
 }
 
 // newsDelay is how long slots that were booked earlier can still be used.
@@ -94,12 +94,15 @@ func (w *world) checkRate(s scope, l quota.Limit) string {
 			length -= into
 		}
 		used := -w.lateRefunds(l, s.attempts[:i], from.sent)
-		least, scale := s.scale(from), 0.0
+		least, scale := math.Inf(1), 0.0
 		for _, a := range s.attempts[i:] {
 			if a.sent-from.sent >= length || aligned(l) && a.storeTime.Sub(from.storeTime) >= length {
 				break
 			}
-			used, least, scale = used+a.cost(l), min(least, s.scale(a)), max(scale, s.scale(a))
+			used += a.cost(l)
+			for _, by := range s.scales(a) {
+				least, scale = min(least, by), max(scale, by)
+			}
 			allowed := scaledCount(l, scale)
 			if l.Algorithm == quota.TokenBucket {
 				// A bucket keeps its debt as time, which is worth more calls at a higher rate.
@@ -140,7 +143,9 @@ func (w *world) checkConcurrency(s scope, l quota.Limit) string {
 		flying = slices.DeleteFunc(append(flying, a), func(b *attempt) bool { return b.over != 0 && b.over <= a.sent })
 		var scale float64
 		for _, b := range flying {
-			scale = max(scale, s.scale(b))
+			for _, by := range s.scales(b) {
+				scale = max(scale, by)
+			}
 		}
 		if len(flying) > 0 && int64(len(flying)) > w.loosened(l, scaledCount(l, scale), flying[0].sent, a.sent) {
 			return fmt.Sprintf("%d in flight at %v: %v", len(flying), a.sent, flying)
