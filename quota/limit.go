@@ -23,7 +23,8 @@ const (
 	TokenBucket
 	// FixedWindow allows Count in each Period, aligned to the clock.
 	FixedWindow
-	// SlidingLog allows Count in any span of one Period. It remembers each call.
+	// SlidingLog allows Count in any span of one Period. It keeps up to 257
+	// counts, whatever Count is.
 	SlidingLog
 	// SlidingCounter approximates SlidingLog with two counters, weighting the
 	// previous window by how much of it lies within the last Period.
@@ -54,7 +55,6 @@ const (
 	oneDay = 24 * time.Hour
 
 	maxLimitCount  = 1_000_000_000_000 // sums of counts stay exact in Lua's doubles
-	maxLoggedCount = 100_000           // a sliding log keeps an entry for each call
 	minLimitPeriod = time.Millisecond
 	maxLimitPeriod = 366 * oneDay
 	maxUnitLen     = 32
@@ -67,8 +67,7 @@ const (
 // The zero Limit is not valid. Limits from Parse and the Per functions are in
 // canonical form, so those that mean the same are ==.
 type Limit struct {
-	// Count is how many are allowed in each Period, or at once: from 1 to
-	// 1e12, and at most 100,000 for a sliding log.
+	// Count is how many are allowed in each Period, or at once: from 1 to 1e12.
 	Count int64
 
 	// Period is from 1 ms to 366 days. It is zero for Concurrent.
@@ -172,8 +171,6 @@ func (l Limit) check() error {
 		return fmt.Errorf("a %v limit takes no Burst; drop the burst or use token-bucket", r.Algorithm)
 	case l.Zone != "" && r.Algorithm != FixedWindow:
 		return fmt.Errorf("a %v limit takes no Zone; drop the zone or use fixed-window", r.Algorithm)
-	case r.Algorithm == SlidingLog && l.Count > maxLoggedCount:
-		return fmt.Errorf("a sliding log remembers each call, so its Count is at most %d; use sliding-counter", maxLoggedCount)
 	case r.Algorithm == Concurrent && l.Period != 0:
 		return errors.New("a concurrent limit takes no Period; state the rate as a second limit")
 	case r.Algorithm == Concurrent && r.Unit != "":

@@ -31,7 +31,7 @@ func TestLimitResolved(t *testing.T) {
 func TestValidateNamesTheField(t *testing.T) {
 	const s = time.Second
 	for field, limits := range map[string][]Limit{
-		"Count":  {{}, PerSecond(-1), PerSecond(1e12 + 1), {Count: 100_001, Period: s, Algorithm: SlidingLog}},
+		"Count":  {{}, PerSecond(-1), PerSecond(1e12 + 1)},
 		"Period": {{Count: 1}, {Count: 1, Period: time.Millisecond - 1}, {Count: 1, Period: 366*oneDay + 1}, {Count: 1, Period: s, Algorithm: Concurrent}},
 		"Burst":  {{Count: 1, Period: s, Burst: -1}, {Count: 1, Period: s, Burst: 1e12 + 1}, {Count: 1, Period: s, Burst: 1, Algorithm: LeakyBucket}},
 		"Unit": {
@@ -55,7 +55,7 @@ func TestValidateNamesTheField(t *testing.T) {
 func TestValidateAcceptsTheBounds(t *testing.T) {
 	for _, l := range []Limit{
 		{Count: 1e12, Period: time.Millisecond, Burst: 1e12, Unit: strings.Repeat("x", 32)},
-		{Count: 100_000, Period: 366 * oneDay, Algorithm: SlidingLog},
+		{Count: 1e12, Period: 366 * oneDay, Algorithm: SlidingLog},
 		{Count: 1, Algorithm: Concurrent, Unit: "requests"},
 	} {
 		if err := l.Validate(); err != nil {

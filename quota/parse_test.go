@@ -131,7 +131,6 @@ var mistakes = map[string]string{
 	"100/s (burst 5":           "not closed",
 	"9/s sliding-log burst 5":  "takes no Burst",
 	"9/s sliding-log UTC":      "takes no Zone",
-	"200k/h sliding-log":       "use sliding-counter",
 	"8 concurrent sliding-log": "two algorithms",
 	"8 tokens at once":         "takes no Unit",
 	"9/day Mars/Olympus":       `unknown Zone "Mars/Olympus"`,
