@@ -20,30 +20,33 @@ import (
 
 const module = "github.com/weir/weir"
 
-// packages are those that a block may name.
-var packages = []string{
-	"bufio", "bytes", "cmp", "context", "crypto/tls", "encoding/json", "errors", "flag", "fmt", "io", "log", "log/slog",
-	"maps", "math", "net", "net/http", "net/http/httptest", "net/http/httputil", "net/url", "os", "os/signal", "slices",
-	"strconv", "strings", "sync", "sync/atomic", "syscall", "testing", "testing/synctest", "time",
+// packages are those that a block may name, by the directory of the module that
+// builds them.
+var packages = map[string][]string{
+	"../..": {
+		"bufio", "bytes", "cmp", "context", "crypto/tls", "encoding/json", "errors", "flag", "fmt", "io", "log", "log/slog",
+		"maps", "math", "net", "net/http", "net/http/httptest", "net/http/httputil", "net/url", "os", "os/signal", "slices",
+		"strconv", "strings", "sync", "sync/atomic", "syscall", "testing", "testing/synctest", "time",
 
-	module, module + "/headers", module + "/otelweir", module + "/queue", module + "/quota",
-	module + "/quota/redisquota", module + "/retry", module + "/weirtest",
+		module, module + "/headers", module + "/queue", module + "/quota",
+		module + "/quota/redisquota", module + "/retry", module + "/weirtest",
 
-	"github.com/alicebob/miniredis/v2",
-	"github.com/go-resty/resty/v2",
-	"github.com/google/go-github/v93/github",
-	"github.com/hashicorp/go-retryablehttp",
-	"github.com/jarcoal/httpmock",
-	"github.com/redis/go-redis/v9",
-	"github.com/stripe/stripe-go/v85",
-	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp",
-	"golang.org/x/oauth2",
-	"golang.org/x/oauth2/clientcredentials",
-	"golang.org/x/time/rate",
+		"github.com/alicebob/miniredis/v2",
+		"github.com/jarcoal/httpmock",
+		"github.com/redis/go-redis/v9",
+		"golang.org/x/time/rate",
+	},
+	"../../otelweir": {module + "/otelweir"},
+	"..": {
+		"github.com/go-resty/resty/v2",
+		"github.com/google/go-github/v93/github",
+		"github.com/hashicorp/go-retryablehttp",
+		"github.com/stripe/stripe-go/v85",
+		"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp",
+		"golang.org/x/oauth2",
+		"golang.org/x/oauth2/clientcredentials",
+	},
 }
-
-// modules are the directories whose go.mod files provide those packages.
-var modules = []string{"..", "../..", "../../otelweir"}
 
 const assumed = `
 var (
@@ -65,13 +68,8 @@ type compiler struct {
 
 func newCompiler(t *testing.T) *compiler {
 	exports := make(map[string]string) // by import path
-	missing := slices.Clone(packages)
-	for _, dir := range modules {
-		maps.Copy(exports, build(t, dir, missing))
-		missing = slices.DeleteFunc(missing, func(path string) bool { return exports[path] != "" })
-	}
-	if len(missing) > 0 {
-		t.Errorf("no module can build %v", missing)
+	for dir, paths := range packages {
+		maps.Copy(exports, build(t, dir, paths))
 	}
 
 	c := &compiler{fset: token.NewFileSet(), prelude: "package doc\n"}
@@ -83,12 +81,9 @@ func newCompiler(t *testing.T) *compiler {
 	return c
 }
 
-// build returns the export data files of those packages that dir can build.
+// build returns the export data files of packages, as built in dir.
 func build(t *testing.T, dir string, paths []string) map[string]string {
-	if len(paths) == 0 {
-		return nil
-	}
-	args := []string{"list", "-e", "-export", "-f", "{{if .Export}}{{.ImportPath}} {{.Export}}{{end}}"}
+	args := []string{"list", "-export", "-f", "{{.ImportPath}} {{.Export}}"}
 	cmd := exec.CommandContext(t.Context(), "go", append(args, paths...)...)
 	var stderr bytes.Buffer
 	cmd.Dir, cmd.Stderr = dir, &stderr
