@@ -48,7 +48,8 @@ func (f *fakeGitHub) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 
 	h := w.Header()
-	status, body := http.StatusForbidden, ""
+	var body string
+	status := http.StatusForbidden
 	switch {
 	case f.used == hourlyLimit:
 		f.primaries++

@@ -116,7 +116,7 @@ func (o *options) parse(flags *flag.FlagSet, args []string) error {
 		words, args = append(words, flags.Arg(0)), flags.Args()[1:]
 	}
 	if len(words) > 0 {
-		o.command, o.keys = strings.ToLower(strings.TrimSpace(words[0])), append(words[1:], literal...)
+		o.command, o.keys = strings.ToLower(strings.TrimSpace(words[0])), slices.Concat(words[1:], literal)
 	}
 	if o.command == "help" {
 		return flag.ErrHelp
