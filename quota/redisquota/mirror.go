@@ -15,6 +15,10 @@ const (
 	// longestLine is about as far ahead as a shaper books. A bucket that owes
 	// more has been charged for something else.
 	longestLine = 250 * store.Millisecond
+	// overlap is how much of the line that a replica has booked by itself lies,
+	// on average, alongside what Redis has booked or put back when it returns.
+	// Charging that again would leave a gap in the fleet's pace.
+	overlap = 150 * store.Millisecond
 	// sweepEvery is how often idle mirrors and counters are dropped.
 	sweepEvery = time.Minute
 )
@@ -162,6 +166,9 @@ func (m *mirror) claim(c *store.Counter, now store.Micros) claim {
 	if k.share > 0 {
 		scaled := scale(*c, k.share)
 		local := m.local.Balance(&scaled, now)
+		if c.Kind == store.Leaky && m.replicas > 1 {
+			local.Used -= c.Count * float64(overlap/c.Period)
+		}
 		cl.Owed = math.Round(max(local.Used-known.Used, 0) * k.share)
 		if c.Kind == store.Sliding {
 			cl.OwedPrev = math.Round(max(local.Prev-known.Prev, 0) * k.share)

@@ -22,11 +22,15 @@ func virtually(t *testing.T, f func(*testing.T, *redistest.Virtual)) {
 
 func TestFleetKeepsItsPaceThroughAnOutage(t *testing.T) {
 	type server = redistest.Virtual
-	for name, fault := range map[string]struct{ begin, end func(*server) }{
-		"killed":    {(*server).Kill, (*server).Restart},
-		"frozen":    {(*server).Freeze, (*server).Thaw},
-		"flushed":   {(*server).Flush, (*server).Flush},
-		"restarted": {(*server).Restart, (*server).Restart},
+	for name, fault := range map[string]struct {
+		begin, end func(*server)
+		length     time.Duration
+	}{
+		"killed":            {(*server).Kill, (*server).Restart, 2 * time.Second},
+		"frozen":            {(*server).Freeze, (*server).Thaw, 2 * time.Second},
+		"frozen briefly":    {(*server).Freeze, (*server).Thaw, 200 * time.Millisecond},
+		"flushed":           {(*server).Flush, (*server).Flush, time.Second},
+		"quickly restarted": {(*server).Kill, (*server).Restart, 120 * time.Millisecond},
 	} {
 		t.Run(name, func(t *testing.T) {
 			virtually(t, func(t *testing.T, v *server) {
@@ -37,11 +41,11 @@ func TestFleetKeepsItsPaceThroughAnOutage(t *testing.T) {
 				f.join(newStore(t, v.Client(), redisquota.Config{}), 1, 200*time.Millisecond)
 				time.Sleep(2300 * time.Millisecond)
 				fault.begin(v)
-				time.Sleep(2 * time.Second)
+				time.Sleep(fault.length)
 				fault.end(v)
-				time.Sleep(3700 * time.Millisecond)
+				time.Sleep(fault.length + 1700*time.Millisecond)
 
-				for at := time.Duration(0); at <= 7*time.Second; at += time.Second / 10 {
+				for at := time.Duration(0); at+time.Second <= time.Since(f.began); at += time.Second / 10 {
 					if n := f.sent(at, time.Second); n < 180 || n > 220 {
 						t.Errorf("%d calls in the second from %v, want 180 to 220", n, at)
 					}
