@@ -25,6 +25,7 @@ type mystery struct {
 	rules  []weirtest.Rule
 	offset time.Duration // of the server's clock
 	length time.Duration
+	first  time.Duration // what is left of a fixed window at the start
 	// capacity is how many calls the server would take from us in that time.
 	capacity float64
 	// meddle runs beside the callers until ctx ends.
@@ -58,13 +59,25 @@ func (d dice) windowed(a weirtest.Algorithm, dialect weirtest.Dialect, rate floa
 		rule.Phase = time.Duration(d.Int64N(int64(window)))
 	}
 	if a == weirtest.FixedWindow {
-		// The window that the run starts in counts whole, as far as the wire
-		// allows in what is left of it, and the last one pro rata.
-		gone := (simEpoch - rule.Phase) % window
-		m.capacity += limit*float64(gone)/float64(window) - max(limit-wireSpeed*(window-gone).Seconds(), 0)
+		// The window that the run starts in counts whole, and the last pro rata.
+		m.first = window - (simEpoch-rule.Phase)%window
+		m.capacity += limit * float64(window-m.first) / float64(window)
 	}
 	m.rules = []weirtest.Rule{rule}
 	return m
+}
+
+// reachable leaves out of the capacity what the wire, or a second limit, lets
+// no client send in what is left of the first window.
+func (m mystery) reachable() float64 {
+	if m.first == 0 {
+		return m.capacity
+	}
+	speed := wireSpeed
+	if len(m.rules) > 1 {
+		speed = float64(m.rules[1].Limit)
+	}
+	return m.capacity - max(float64(m.rules[0].Limit)-speed*m.first.Seconds(), 0)
 }
 
 // bucket returns a token bucket whose burst is from a fifth of a second's
@@ -143,7 +156,7 @@ var mysteries = []struct {
 		return m
 	}},
 	// Jitter alone puts about 5% of this one out of reach.
-	{"token bucket of one, bare, slow", 85, 1, func(d dice) mystery {
+	{"token bucket of one, bare, slow", 85, 1.5, func(d dice) mystery {
 		m := d.bucket(weirtest.Bare, d.between(1, 2), time.Hour)
 		m.rules[0].Burst = 1
 		return m
@@ -212,7 +225,7 @@ func (m mystery) solve(t *testing.T, cfg weir.Config, replicas int, seed uint64)
 		stop()
 		callers.Wait()
 		s = score{
-			used:    100 * float64(tally.Accepted) / m.capacity,
+			used:    100 * float64(tally.Accepted) / m.reachable(),
 			refused: 100 * float64(tally.Refused) / float64(tally.Accepted+tally.Refused),
 			failed:  100 * float64(failed.Load()) / float64(calls.Load()),
 		}

@@ -56,7 +56,7 @@ type Sample struct {
 
 const (
 	shortCycle, trialCycle, longCycle = 8.0, 32.0, 400.0
-	shortTime, longTime               = 250 * store.Millisecond, 6 * store.Second
+	shortTime, longTime               = 400 * store.Millisecond, 6 * store.Second
 
 	// The pace is Rate × (under + climb × x⁴), x being how much of the planned
 	// cycle has passed. It averages Rate over a whole cycle, and doubles in a
@@ -112,7 +112,7 @@ func (p *Pace) Refused(r Refusal, pause Micros, probing bool) Micros {
 		p.refusedAgain(r)
 	case p.long(p.Start-p.From) && !p.Windowed:
 		p.Across = perSecond(accepted, r.At+r.Wait-p.From)
-		p.Rate, p.Calls = max(p.Rate, p.Across), max(p.Calls, trialCycle)
+		p.Rate, p.Measured, p.Calls = max(p.Rate, p.Across), cmp.Or(p.Measured, p.Across), max(p.Calls, trialCycle)
 		p.anchor(r)
 	default:
 		p.measure(r, accepted, probing)
@@ -197,7 +197,7 @@ func (p *Pace) Doubt(roundTrip Micros) float64 {
 // to make a new one.
 func (p *Pace) measurable(r Refusal, accepted float64) bool {
 	doubt := p.Doubt(r.Now - r.At)
-	if r.At+r.Wait-p.From < store.Second {
+	if r.At+r.Wait-p.From < store.Second || p.long(p.Start-p.From) {
 		doubt += 2
 	}
 	return accepted > doubt && (!p.Windowed || r.Seq-p.Seq > doubt+2)
@@ -215,8 +215,9 @@ func (p *Pace) measure(r Refusal, accepted float64, probing bool) {
 	busy := perSecond(r.Seq-p.Seq+1, r.At-p.Start) >= 0.7*p.Rate || r.recent(0) >= 0.9*reached && reached > 2*p.Rate
 
 	rate := min(measured, reached)
-	// A rough measure must not bind for long.
-	calls, time := max(shortCycle, min(2*p.Calls, 12*accepted, longCycle)), min(2*p.Time, longTime)
+	// The more calls that a measure rests on, the longer it binds.
+	calls := max(shortCycle, min(max(2*p.Calls, accepted/2), 12*accepted, longCycle))
+	time := min(max(2*p.Time, elapsed), longTime)
 	switch {
 	case !busy:
 		// The measure is only our own demand.
