@@ -26,11 +26,14 @@ type attempt struct {
 	cancel context.CancelFunc // ends its own context; nil if it has none
 }
 
+// took returns how long the attempt was out.
+func (a *attempt) took() time.Duration { return a.ended.Sub(a.permit.Sent()) }
+
 // send makes one attempt. A response becomes the call's last reply.
 func (c *call) send(a *attempt) {
 	c.exchange(a)
 	if c.t.observer != nil {
-		c.reportAttempt(EventAttempt, a, a.ended.Sub(a.permit.Sent()))
+		c.reportAttempt(EventAttempt, a, a.took())
 	}
 }
 
@@ -49,7 +52,7 @@ func (c *call) exchange(a *attempt) {
 	}
 
 	c.transmit(a)
-	c.sent = c.sent || !a.Unsent
+	c.sent, c.lastErr = c.sent || !a.Unsent, a.err
 	if a.Resp != nil {
 		c.last.drop()
 		c.last = reply{resp: a.Resp, status: a.Resp.StatusCode}
@@ -134,7 +137,7 @@ func (c *call) transmit(a *attempt) {
 	if resp.Body == nil {
 		resp.Body = http.NoBody
 	}
-	if resp.Request == nil || resp.Request == out {
+	if resp.Request == nil || copied && resp.Request == out {
 		resp.Request = c.req
 	}
 	a.Resp = resp
@@ -150,10 +153,8 @@ func withHeaderTimeout(parent context.Context, d time.Duration) (context.Context
 func (c *call) outgoing(ctx context.Context, body io.ReadCloser) *http.Request {
 	out := c.req.WithContext(ctx)
 	out.Body = body
-	if c.idempotencyKey != "" {
-		if out.Header = out.Header.Clone(); out.Header == nil {
-			out.Header = make(http.Header)
-		}
+	if c.idempotencyKey != "" && !resend.Idempotent(out.Method) {
+		out.Header = out.Header.Clone()
 		out.Header.Set(c.t.cfg.Retry.GenerateIdempotencyHeader, c.idempotencyKey)
 	}
 	return out
@@ -169,7 +170,7 @@ func (c *call) diagnose(a *attempt, err error, trace *resend.Trace) {
 		a.reason = ReasonAttemptTimeout
 	case c.body.Failed():
 		a.reason, a.Hopeless = ReasonBadRequest, true
-	case resend.Malformed(c.req) && !trace.Connected():
+	case resend.Malformed(c.req) && !trace.Wrote():
 		// Another base might have made sense of it, and sent it.
 		_, standard := c.t.cfg.Base.(*http.Transport)
 		a.reason, a.Hopeless, a.Unsent = ReasonBadRequest, true, a.Unsent || standard

@@ -22,12 +22,13 @@ type call struct {
 	maxWait        time.Duration
 	body           resend.Body
 	history        resend.History
-	idempotencyKey string // if we generated one
+	idempotencyKey string // if we generated one, here or before a redirect
 
 	attempts int
 	waited   time.Duration
-	sent     bool // an attempt may have reached the server
-	failed   bool // the breaker has been told of a failure
+	sent     bool  // an attempt may have reached the server
+	failed   bool  // the breaker has been told of a failure
+	lastErr  error // why the latest attempt got no reply, if it got none
 
 	// last is the latest reply. Its response is nil if there is none to return.
 	last reply
@@ -50,6 +51,9 @@ func (r *reply) drop() {
 
 // prepare works out what holds for all of the call's attempts.
 func (c *call) prepare() {
+	if c.req.Header == nil {
+		c.req = withHeader(c.req)
+	}
 	cfg, req := &c.t.cfg, c.req
 	opts := optionsOf(req.Context())
 	c.ask.Key, c.ask.Route = cfg.Key(req), c.route.limited
@@ -71,15 +75,26 @@ func (c *call) prepare() {
 	}
 }
 
+// withHeader repairs a copy of a request that has no Header, as an http.Client
+// would. net/http's error for one could not be told from a lost reply.
+func withHeader(req *http.Request) *http.Request {
+	req = req.WithContext(req.Context())
+	req.Header = make(http.Header)
+	return req
+}
+
 // beginHistory works out how safe the call is to repeat, and readies a write.
 func (c *call) beginHistory() {
 	req, method := c.req, c.ask.Method
 	keyed := c.t.keyHeaders.In(req.Header)
+	// A redirected write is the same write, so it keeps its key.
+	inherited := Info(req.Response).IdempotencyKey
 	switch {
-	case keyed, resend.Idempotent(method):
+	case resend.Idempotent(method):
+		c.idempotencyKey = inherited // to be reported, not sent
+	case keyed:
 	case c.t.cfg.Retry.GenerateIdempotencyHeader != "" && (method == http.MethodPost || method == http.MethodPatch):
-		// A redirected write is the same write, so it keeps its key.
-		c.idempotencyKey, keyed = cmp.Or(Info(req.Response).IdempotencyKey, resend.NewKey()), true
+		c.idempotencyKey, keyed = cmp.Or(inherited, resend.NewKey()), true
 	default:
 		c.req = resend.HideBlankKey(req)
 	}
@@ -151,11 +166,17 @@ func (c *call) lookUpTier(ctx context.Context) *admit.Refusal {
 		return &admit.Refusal{Reason: admit.Canceled}
 	}
 	if c.tier == nil {
-		tier, refusal := c.t.tiers.acquire(ctx, c.ask.Key, c.ask.Partition)
-		if refusal != nil {
+		var refusal *admit.Refusal
+		if c.tier, refusal = c.t.tiers.acquire(tierID{c.ask.Key, c.ask.Partition}); refusal != nil {
 			return refusal
 		}
-		c.tier = tier
+	}
+	if !isDone(c.tier.first) {
+		start := time.Now()
+		refusal := c.t.tiers.await(ctx, c.tier, c.waitLeft())
+		if c.waited += time.Since(start); refusal != nil {
+			return refusal
+		}
 	}
 	c.ask.PartitionLimits = c.tier.current()
 	return nil
@@ -198,15 +219,15 @@ func (c *call) planRetry(a *attempt) (resume time.Time, again bool) {
 // ready for one.
 func (c *call) obstacle(a *attempt, advice resend.Advice, delay time.Duration) Reason {
 	cfg := &c.t.cfg
-	deadline, hasDeadline := c.req.Context().Deadline()
-	switch left := c.waitLeft(); {
+	switch {
 	case advice == resend.Unsafe:
 		return ReasonUnsafe
 	case c.attempts >= cfg.Retry.MaxAttempts:
 		return ReasonMaxAttempts
-	case left == 0, left > 0 && delay > left, a.Report.RetryAfter > cfg.MaxHold,
-		hasDeadline && delay >= deadline.Sub(a.ended):
+	case !c.canWait(a, delay):
 		return ReasonWaitTooLong
+	case isDone(c.t.closed):
+		return ReasonClosed
 	}
 	// Rewinding can break the connection, so the reply is read first.
 	if a.Resp != nil {
@@ -222,6 +243,23 @@ func (c *call) obstacle(a *attempt, advice resend.Advice, delay time.Duration) R
 		c.last.drop() // or the retry could wait for its own slot
 	}
 	return ""
+}
+
+// canWait reports whether the call has the time for a retry after delay.
+func (c *call) canWait(a *attempt, delay time.Duration) bool {
+	if left := c.waitLeft(); left == 0 || left > 0 && delay > left || a.Report.RetryAfter > c.t.cfg.MaxHold {
+		return false
+	}
+	deadline, ok := c.req.Context().Deadline()
+	if !ok {
+		return true
+	}
+	if a.Report.NotApplied {
+		// The server needs time to answer. A retry that is cut off on the wire
+		// would trade a plain refusal for a doubt.
+		deadline = deadline.Add(-a.took())
+	}
+	return delay < deadline.Sub(a.ended)
 }
 
 // sleep waits out the time between two attempts.

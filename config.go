@@ -51,10 +51,11 @@ type Config struct {
 	// PartitionLimits looks up a partition's own limits, such as those of its
 	// tier, which hold together with Limits. It runs on its own goroutine, once
 	// at a time for each partition, and must return when ctx ends, which is
-	// after 5 s at most. A partition's first calls wait for it, whatever MaxWait
-	// says; later ones use the cached answer while it is refreshed. If it fails,
-	// the last good answer stands, or else no limits. At most MaxPartitions
-	// answers are kept. If nil, partitions have no limits of their own.
+	// after 5 s at most. A partition's first calls wait for it, as far as
+	// MaxWait allows but for 20 ms at least; later ones use the cached answer
+	// while it is refreshed. If it fails, the last good answer stands, or else
+	// no limits. At most MaxPartitions answers are kept. If nil, partitions have
+	// no limits of their own.
 	PartitionLimits func(ctx context.Context, key, partition string) ([]quota.Limit, error)
 
 	// PartitionLimitsTTL is how soon PartitionLimits is asked again about a
@@ -155,8 +156,8 @@ const maxBreakerCalls = 64
 // validate checks all but the routes, which are checked as they are compiled.
 func (c *Config) validate() error {
 	if err := cmp.Or(
-		notNilPointer("Base", reflect.ValueOf(c.Base)),
-		notNilPointer("Store", reflect.ValueOf(c.Store)),
+		notTypedNil("Base", reflect.ValueOf(c.Base)),
+		notTypedNil("Store", reflect.ValueOf(c.Store)),
 		validateLimits("Limits", c.Limits),
 		notNegative("PartitionLimitsTTL", c.PartitionLimitsTTL),
 		notNegative("MaxQueue", c.MaxQueue),
@@ -200,10 +201,10 @@ func notNegative[N int | time.Duration](field string, n N) error {
 	return nil
 }
 
-// notNilPointer catches the result of a failed constructor, which would
+// notTypedNil catches the result of a failed constructor, which would
 // otherwise panic on first use.
-func notNilPointer(field string, v reflect.Value) error {
-	if v.Kind() == reflect.Pointer && v.IsNil() {
+func notTypedNil(field string, v reflect.Value) error {
+	if kind := v.Kind(); (kind == reflect.Pointer || kind == reflect.Func) && v.IsNil() {
 		return fieldError(field, "a nil "+v.Type().String(), "leave it unset for the default")
 	}
 	return nil

@@ -24,6 +24,7 @@ func TestBadConfigNamesTheFieldAndTheCause(t *testing.T) {
 		field, cause string
 	}{
 		{weir.Config{Base: (*http.Transport)(nil)}, "Base", "nil *http.Transport"},
+		{weir.Config{Base: step(nil)}, "Base", "nil weir_test.step"},
 		{weir.Config{Store: (*storetest.Shared)(nil)}, "Store", "nil"},
 		{weir.Config{Limits: []quota.Limit{quota.PerSecond(1), quota.PerSecond(0)}}, "Limits[1]", "Count is 0"},
 		{weir.Config{Limits: []quota.Limit{{Count: 5}}}, "Limits[0]", "Period"},

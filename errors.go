@@ -114,7 +114,8 @@ func (e *Error) Is(target error) bool {
 	return target != nil && (target == e.sentinel || target == e.ctxErr)
 }
 
-// Unwrap returns the cause, or nil. Its text may hold anything.
+// Unwrap returns the cause, or nil. For a retry that weir refused, that is the
+// error of the attempt before it. Its text may hold anything.
 func (e *Error) Unwrap() error { return e.cause }
 
 // Timeout reports whether the call ran out of time. [net/url.Error] asks only

@@ -128,7 +128,7 @@ const (
 	ReasonTransport      Reason = "transport"       // any other error from Config.Base
 )
 
-// Reasons to give up, besides [ReasonWaitTooLong].
+// Reasons to give up, besides [ReasonWaitTooLong] and [ReasonClosed].
 const (
 	ReasonMaxAttempts  Reason = "max_attempts" // see retry.Policy.MaxAttempts
 	ReasonRetryBudget  Reason = "retry_budget" // see retry.Policy.Budget

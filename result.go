@@ -63,8 +63,11 @@ func (c *call) refusalError(refusal *admit.Refusal, waited time.Duration) *Error
 	}
 	e := c.newError(reason)
 	e.sentinel, e.detail, e.cause, e.RetryAfter = sentinel, refusal.Detail, refusal.Cause, refusal.RetryAfter
-	if e.cause != nil && e.detail == "" {
+	switch {
+	case e.cause != nil && e.detail == "":
 		e.detail = describe(e.cause)
+	case e.cause == nil && c.lastErr != nil:
+		e.cause = c.lastErr
 	}
 	if deadline, ok := ctx.Deadline(); ok && refusal.Reason == admit.WaitTooLong {
 		if left := c.waitLeft(); left < 0 || time.Until(deadline) <= left-waited {

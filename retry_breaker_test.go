@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"syscall"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -94,6 +95,15 @@ func TestOneProbeGoesWhenManyArrive(t *testing.T) {
 		if s.wantArrivals(11); refused != 99 {
 			t.Errorf("%d calls were refused, want 99", refused)
 		}
+	})
+}
+
+func TestRefusedRetryKeepsTheErrorBeforeIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStage(t, weir.Config{Breaker: weir.Breaker{MinCalls: 1}}, dialRefused)
+		got := s.post(t.Context())
+		got.wantError(t, weir.ErrCircuitOpen)
+		got.wantError(t, syscall.ECONNREFUSED)
 	})
 }
 

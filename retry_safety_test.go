@@ -3,6 +3,7 @@ package weir_test
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -65,6 +66,7 @@ func TestWhatIsSentAgain(t *testing.T) {
 		{"Stripe-Should-Retry", replyStatus(500, "Stripe-Should-Retry", "false"), nobody},
 		{"X-Should-Retry", replyStatus(429, "X-Should-Retry", " False"), nobody},
 		{"bad certificate", replyError(&tls.CertificateVerificationError{Err: io.EOF}), nobody},
+		{"certificate not pinned", replyError(x509.UnknownAuthorityError{}), nobody},
 	}
 	for _, status := range []int{408, 500, 502, 503, 504, 529} {
 		failures = append(failures,
@@ -128,6 +130,7 @@ func TestWhatTheCallerOfAWriteIsTold(t *testing.T) {
 		{"lost, then a long wait", "k", []step{replyLost, replyStatus(429, "Retry-After", "3000")}, unknown},
 		{"lost, then a billing cap", "k", []step{replyLost, replyWith(429, "insufficient_quota")}, unknown},
 		{"lost, then in progress", "k", []step{replyLost, replyStatus(409)}, unknown},
+		{"lost, then a final conflict", "k", []step{replyLost, replyStatus(409, "Stripe-Should-Retry", "false")}, unknown},
 		{"lost, then busy", "k", []step{replyLost, busy}, unknown},
 		{"lost, then no connection", "k", []step{replyLost, dialRefused}, unknown},
 		{"lost, then unauthorized", "k", []step{replyLost, replyStatus(401)}, unknown},
@@ -323,6 +326,15 @@ func TestGeneratedIdempotencyKey(t *testing.T) {
 		err := unknownOutcome(t, s.post(t.Context(), "X-Once", ""))
 		if sent := s.wantArrivals(4)[3].req.Header.Get("X-Once"); sent == "" || err.IdempotencyKey != sent {
 			t.Errorf("the error has key %q, and the server saw %q", err.IdempotencyKey, sent)
+		}
+	})
+	inBubble(t, "is in the error of the GET that a write leads to", func(t *testing.T) {
+		s := newStage(t, cfg, replyStatus(303, "Location", "/receipt"), replyLost)
+		client := &http.Client{Transport: s.Transport}
+		err := unknownOutcome(t, endingOf(client.Do, requestFor(t.Context(), "POST", scriptURL, nil)))
+		seen := s.wantArrivals(5)
+		if post, get := seen[0].req.Header.Get("X-Once"), seen[1].req.Header.Get("X-Once"); err.IdempotencyKey != post || get != "" {
+			t.Errorf("the error has key %q, the POST %q and the GET %q", err.IdempotencyKey, post, get)
 		}
 	})
 	inBubble(t, "is only for a write that has none", func(t *testing.T) {

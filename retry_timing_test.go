@@ -92,6 +92,16 @@ func TestWaitThatCannotFitReturnsTheReplyAtOnce(t *testing.T) {
 	}
 }
 
+func TestRefusedWriteIsNotRetriedJustInTimeToBeCutOff(t *testing.T) {
+	const latency = 200 * time.Millisecond
+	for patience, want := range map[time.Duration]int{2350 * time.Millisecond: 429, 2600 * time.Millisecond: 200} {
+		inBubble(t, patience.String(), func(t *testing.T) {
+			s := newStage(t, weir.Config{}, replyAfter(latency, replyStatus(429, "Retry-After", "2")), replyAfter(latency, replyOK))
+			s.post(contextFor(t, patience)).wantStatus(t, want)
+		})
+	}
+}
+
 func TestHoldIsCapped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStage(t, weir.Config{MaxWait: -1, MaxHold: time.Minute}, replyStatus(429, "Retry-After", "9999999"), replyOK)

@@ -19,6 +19,12 @@ const (
 	lookupTimeout = 5 * time.Second
 	lookupRetry   = 5 * time.Second // after a failure, unless the TTL is shorter
 	tierMemory    = time.Hour       // how long an unused answer outlives its TTL
+
+	// lookupGrace is granted even to a call that may not wait, or each
+	// partition's first such call would fail however quick the lookup.
+	lookupGrace = 20 * time.Millisecond
+
+	lookingUp = "looking up the partition's limits"
 )
 
 // tiers caches the answers of Config.PartitionLimits, and keeps fresh those of
@@ -66,27 +72,9 @@ func newTiers(cfg *Config, group *shaper.Group, o *observer) *tiers {
 	return &tiers{cfg: cfg, shaper: group, observer: o, ctx: ctx, cancel: cancel, all: make(map[tierID]*tier)}
 }
 
-// acquire returns a partition's tier once it has been looked up. The caller
-// must release it.
-func (ts *tiers) acquire(ctx context.Context, key, partition string) (*tier, *admit.Refusal) {
-	t, refusal := ts.join(tierID{key, partition})
-	if refusal != nil || isDone(t.first) {
-		return t, refusal
-	}
-	select {
-	case <-t.first:
-		if ts.ctx.Err() == nil {
-			return t, nil
-		}
-		refusal = &admit.Refusal{Reason: admit.Closed}
-	case <-ctx.Done():
-		refusal = &admit.Refusal{Reason: admit.Canceled}
-	}
-	ts.release(t)
-	return nil, refusal
-}
-
-func (ts *tiers) join(id tierID) (*tier, *admit.Refusal) {
+// acquire returns a partition's tier, whose first lookup may still be under way.
+// The caller must release it.
+func (ts *tiers) acquire(id tierID) (*tier, *admit.Refusal) {
 	now := time.Now()
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
@@ -102,13 +90,32 @@ func (ts *tiers) join(id tierID) (*tier, *admit.Refusal) {
 		t = &tier{id: tierID{strings.Clone(id.key), strings.Clone(id.partition)}}
 		ts.all[t.id] = t
 	case t.calls >= ts.cfg.MaxQueue && !isDone(t.first):
-		return nil, &admit.Refusal{Reason: admit.QueueFull, Detail: "looking up the partition's limits"}
+		return nil, &admit.Refusal{Reason: admit.QueueFull, Detail: lookingUp}
 	}
 	if t.calls++; t.calls == 1 {
 		ts.scheduleLocked(t, now)
 		ts.evictLocked(now, ts.cfg.MaxPartitions)
 	}
 	return t, nil
+}
+
+// await waits for t's first lookup, for at most maxWait unless that is negative.
+func (ts *tiers) await(ctx context.Context, t *tier, maxWait time.Duration) *admit.Refusal {
+	var tooLong <-chan time.Time
+	if maxWait >= 0 {
+		tooLong = time.After(max(maxWait, lookupGrace))
+	}
+	select {
+	case <-t.first:
+		if ts.ctx.Err() != nil {
+			return &admit.Refusal{Reason: admit.Closed}
+		}
+		return nil
+	case <-tooLong:
+		return &admit.Refusal{Reason: admit.WaitTooLong, Detail: lookingUp}
+	case <-ctx.Done():
+		return &admit.Refusal{Reason: admit.Canceled}
+	}
 }
 
 func (ts *tiers) release(t *tier) {

@@ -79,6 +79,32 @@ func TestFirstCallsShareOneLookup(t *testing.T) {
 	})
 }
 
+func TestFirstLookupCountsAsWaiting(t *testing.T) {
+	slow := func(d time.Duration) tierAnswer {
+		return func(context.Context, string) ([]quota.Limit, error) {
+			time.Sleep(d)
+			return parseLimits("1/s"), nil
+		}
+	}
+	inBubble(t, "and ends at MaxWait", func(t *testing.T) {
+		s, _ := tierStage(t, weir.Config{MaxWait: time.Second}, tierNever)
+		s.get(t.Context()).wantTook(t, time.Second, time.Second).wantError(t, weir.ErrWaitTooLong)
+	})
+	inBubble(t, "and leaves less for the queue", func(t *testing.T) {
+		s, _ := tierStage(t, weir.Config{MaxWait: 1500 * time.Millisecond}, slow(time.Second))
+		s.beginGet(t.Context())
+		s.beginGet(t.Context())
+		s.callers.Wait()
+		s.wantArrivals(1)
+	})
+	inBubble(t, "unless it is quick", func(t *testing.T) {
+		s, _ := tierStage(t, weir.Config{}, slow(time.Millisecond), tierNever)
+		ctx := weir.WithoutWaiting(t.Context())
+		s.get(ctx).wantStatus(t, 200)
+		s.get(weir.WithTenant(ctx, "slow")).wantTook(t, 0, 20*time.Millisecond).wantError(t, weir.ErrWaitTooLong)
+	})
+}
+
 func TestFailedLookupKeepsTheLastGoodAnswer(t *testing.T) {
 	for name, failure := range map[string]tierAnswer{
 		"an error":    func(context.Context, string) ([]quota.Limit, error) { return nil, errors.New("no database") },

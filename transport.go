@@ -106,9 +106,10 @@ func (t *Transport) bodyBuffer() int64 {
 }
 
 // Close refuses new and waiting calls with [ErrClosed]; one that was waiting to
-// be retried gets its last response. Calls on the wire finish, and are not
-// retried. Config.Store and Config.Base stay open. Close always returns nil,
-// and may be called more than once.
+// be retried gets its last response, or [ErrOutcomeUnknown] if it is a write in
+// doubt. Calls on the wire finish, and are not retried. Config.Store and
+// Config.Base stay open. Close always returns nil, and may be called more than
+// once.
 func (t *Transport) Close() error {
 	t.closeOnce.Do(func() {
 		t.calls.shut()

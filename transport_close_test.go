@@ -73,6 +73,16 @@ func TestClose(t *testing.T) {
 	})
 }
 
+func TestWriteOnTheWireAtCloseKeepsItsReply(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStage(t, weir.Config{}, replyAfter(time.Second, replyStatus(500)))
+		sending := s.begin(requestFor(t.Context(), "POST", scriptURL, nil, "Idempotency-Key", "k"))
+		s.Close()
+		(<-sending).wantStatus(t, 500)
+		s.wantGiveUp(weir.ReasonClosed)
+	})
+}
+
 func TestShutdown(t *testing.T) {
 	inBubble(t, "lets calls finish, retries included", func(t *testing.T) {
 		s, retrying, sending, waiting := busyStage(t)

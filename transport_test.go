@@ -209,7 +209,25 @@ func TestChargeThatNeverLeftIsNotInDoubt(t *testing.T) {
 		req.URL.Scheme = "ftp"
 		wantUnsent(t, endingOf(w.Do, req), 1)
 		wantUnsent(t, endingOf(w.Transport.RoundTrip, &http.Request{Method: http.MethodPost}), 0)
+
+		req = w.request("POST", nil)
+		req.URL.RawQuery = "note=two\nlines"
+		wantUnsent(t, endingOf(w.Do, req), 1)
+		req = w.request("POST", nil)
+		req.ContentLength = 5
+		wantUnsent(t, endingOf(w.Do, req), 1)
 	})
+}
+
+func TestRequestNeedsNoHeaderOrMethod(t *testing.T) {
+	w := newWire(t, false, weir.Config{Retry: retry.Policy{GenerateIdempotencyHeader: "Idempotency-Key"}}, serveEcho)
+	for _, method := range []string{"", "POST"} {
+		req := w.request("GET", nil)
+		req.Method, req.Header = method, nil
+		if endingOf(w.Transport.RoundTrip, req).wantStatus(t, 200); req.Header != nil {
+			t.Errorf("the caller's request gained headers: %v", req.Header)
+		}
+	}
 }
 
 func TestMultipartUploadIsReplayedExactly(t *testing.T) {

@@ -99,7 +99,7 @@ func (h *History) judge(a *Attempt) Advice {
 	switch {
 	case a.Report.NotApplied:
 		return Retry
-	case status == http.StatusConflict && h.keyed && earlier != certain && !forbidsRetry(a.Resp):
+	case status == http.StatusConflict && h.keyed && earlier != certain:
 		// The server is still running the earlier attempt under this key.
 		return Retry
 	case a.Report.Throttled && !transient(status):

@@ -3,6 +3,7 @@ package resend
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net"
 	"net/http"
@@ -30,22 +31,23 @@ func Watch(ctx context.Context) (context.Context, *Trace) {
 }
 
 // Unsent reports whether the attempt asked for a connection and never got one.
-func (t *Trace) Unsent() bool { return t != nil && t.asked.Load() && !t.Connected() }
+func (t *Trace) Unsent() bool { return t != nil && t.asked.Load() && !t.connected.Load() && !t.Wrote() }
 
-// Connected reports whether the attempt is known to have had a connection.
-func (t *Trace) Connected() bool { return t != nil && (t.connected.Load() || t.writes.Load() > 0) }
+// Wrote reports whether the request's headers are known to have been written.
+func (t *Trace) Wrote() bool { return t != nil && t.writes.Load() > 0 }
 
 // Replayed reports whether the request was written more than once, as net/http
 // does by itself when a reused connection dies under a keyed request.
 func (t *Trace) Replayed() bool { return t != nil && t.writes.Load() > 1 }
 
-// Malformed reports whether net/http would turn req down before dialling. Its
-// errors for that have no type, so the request is examined instead.
+// Malformed reports whether net/http would refuse to write req. Its errors for
+// that have no type, so the request is examined instead.
 func Malformed(req *http.Request) bool {
-	if u := req.URL; u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return true
-	}
-	if strings.ContainsFunc(req.Method, notInToken) {
+	switch u := req.URL; {
+	case u.Host == "", u.Scheme != "http" && u.Scheme != "https",
+		strings.ContainsFunc(u.RequestURI(), isControl),
+		strings.ContainsFunc(req.Method, notInToken),
+		req.ContentLength > 0 && req.Body == nil:
 		return true
 	}
 	for name, values := range req.Header {
@@ -53,7 +55,7 @@ func Malformed(req *http.Request) bool {
 			return true
 		}
 		for _, v := range values {
-			if strings.ContainsFunc(v, isControl) {
+			if strings.ContainsFunc(v, notInValue) {
 				return true
 			}
 		}
@@ -65,7 +67,9 @@ func notInToken(r rune) bool {
 	return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
 }
 
-func isControl(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }
+func notInValue(r rune) bool { return isControl(r) && r != '\t' }
+
+func isControl(r rune) bool { return r < ' ' || r == 0x7f }
 
 // IsTLS reports whether err is one side turning down the other's TLS, as
 // opposed to a connection that broke or timed out.
@@ -74,7 +78,9 @@ func IsTLS(err error) bool {
 		return true // how crypto/tls reports the peer's alert
 	}
 	return has[*tls.CertificateVerificationError](err) || has[tls.RecordHeaderError](err) ||
-		has[tls.AlertError](err) || errors.Is(err, http.ErrSchemeMismatch)
+		has[tls.AlertError](err) || errors.Is(err, http.ErrSchemeMismatch) ||
+		// A caller's own check of the certificate returns these bare.
+		has[x509.UnknownAuthorityError](err) || has[x509.HostnameError](err) || has[x509.CertificateInvalidError](err)
 }
 
 func has[E error](err error) bool {
