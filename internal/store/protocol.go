@@ -117,7 +117,7 @@ type Exchange struct {
 const (
 	Unbound = -1 - iota // nothing made the lane wait
 	Held                // the partition's hold
-	Stale               // the replica's notes or epoch: ask again
+	Stale               // the replica's notes, epoch or clock: ask again
 )
 
 // Result is the part of an [Exchange] that only the store writes.

@@ -59,7 +59,8 @@ func (s *Store) supervise() {
 // Store is closed first.
 func (s *Store) awaitRedis(key string, sweep <-chan time.Time) bool {
 	began := time.Now()
-	delays := backoff.NewExponentialBackOff(
+	// No jitter: the closer together replicas probe, the closer they go back.
+	delays := backoff.NewExponentialBackOff(backoff.WithRandomizationFactor(0),
 		backoff.WithInitialInterval(firstProbe), backoff.WithMaxInterval(lastProbe), backoff.WithMaxElapsedTime(0))
 	for s.sleep(delays.NextBackOff()) {
 		if wait, err := s.probe(key, began); err == nil {

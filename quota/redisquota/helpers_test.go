@@ -14,8 +14,9 @@ import (
 	"github.com/weir/weir/quota/redisquota"
 )
 
-// unhurried is for tests on real time, where a busy machine is not an outage.
-var unhurried = redisquota.Config{Timeout: 30 * time.Second, Outage: redisquota.FailClosed}
+// unhurried is for tests in which neither a busy machine nor a clock that jumps
+// should count as an outage.
+var unhurried = redisquota.Config{Timeout: time.Hour, Outage: redisquota.FailClosed}
 
 type silent struct{}
 

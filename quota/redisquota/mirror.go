@@ -160,8 +160,11 @@ func (m *mirror) claim(c *store.Counter, now store.Micros) claim {
 	if k == nil {
 		return claim{}
 	}
-	known := m.estimate(k, c, 1, now)
-	known.Used = min(known.Used, k.heard.Used) // a steady line grows no longer
+	known := k.heard.Aged(c, now)
+	if k.share == 0 {
+		// Others have been booking in Redis too, though a steady line grows no longer.
+		known.Used = min(m.estimate(k, c, 1, now).Used, k.heard.Used)
+	}
 	cl := claim{Born: k.born, Known: known.Used, KnownPrev: known.Prev}
 	if k.share > 0 {
 		scaled := scale(*c, k.share)

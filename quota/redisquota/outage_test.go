@@ -139,6 +139,11 @@ func TestAHungRedisCostsOneTimeout(t *testing.T) {
 		if took := time.Since(began); took != 100*time.Millisecond {
 			t.Errorf("took %v, want 100ms", took)
 		}
+		time.Sleep(time.Millisecond)
+		v.Thaw()
+		if synctest.Wait(); v.Mini().HGet("weir:v1:{warm}", "seq") != "1" {
+			t.Error("the script that ran late granted a slot to nobody")
+		}
 	})
 }
 

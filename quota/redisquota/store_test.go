@@ -121,12 +121,12 @@ func TestPaceSurvivesAClockThatStepsBack(t *testing.T) {
 		b := newStore(t, v.Client(), redisquota.Config{}).Backend()
 		c := store.Counter{Name: "pace", Kind: store.Leaky, Cost: 1, Count: 1, Period: store.Second}
 		draw(t, b, "key", "a", c, 1)
-		past := time.Now().Add(-time.Hour)
 		for i, want := range []int{0, 0, 1, 0, 1} {
-			v.Mini().SetTime(past.Add(time.Duration(i) * 600 * time.Millisecond))
+			v.Mini().SetTime(time.Now().Add(-time.Hour))
 			if got := len(draw(t, b, "key", "a", c, 9).Slots); got != want {
 				t.Errorf("draw %d: %d slots, want %d", i, got, want)
 			}
+			time.Sleep(600 * time.Millisecond)
 		}
 	})
 }

@@ -14,6 +14,9 @@ import (
 type request struct {
 	*store.Exchange
 	Counters []counter
+	// Until is when the replica stops waiting, on Redis's clock. Slots granted
+	// after that would go unused.
+	Until store.Micros `json:",omitzero"`
 }
 
 type counter struct {
@@ -29,7 +32,10 @@ func (s *Store) encode(x *store.Exchange, m *mirror) (keys []string, args []any,
 	record := s.layout.Record(x.Key)
 	keys = append(make([]string, 0, 3+len(x.Counters)),
 		record, record+fleet.ReplicasSuffix, record+fleet.PartitionSuffix+x.Partition)
-	r, now := request{x, make([]counter, len(x.Counters))}, m.now()
+	r, now := request{Exchange: x, Counters: make([]counter, len(x.Counters))}, m.now()
+	if m.replicas > 0 { // Redis has answered, so its clock is known
+		r.Until = now + store.Span(s.cfg.Timeout)
+	}
 	for i := range x.Counters {
 		c := &x.Counters[i]
 		keys = append(keys, record+fleet.CounterSuffix+c.Name)

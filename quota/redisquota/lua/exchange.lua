@@ -161,7 +161,7 @@ for i, c in ipairs(counters) do
   merge(tallies[i], c, p, void)
 end
 
-if void or not keyCurrent or not partitionCurrent then
+if void or not keyCurrent or not partitionCurrent or now > (x.Until or now) then
   result.bound = STALE
 elseif p.hold > now + x.Lead then
   result.bound, result.due, result.back = HELD, p.hold, p.hold
