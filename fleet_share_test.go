@@ -64,6 +64,55 @@ func TestFleetSharesALimitEvenlyAndCheaply(t *testing.T) {
 	}
 }
 
+func TestFleetDrawsWholeBatchesWhileRepliesTakeAPartOfEachTurn(t *testing.T) {
+	paceShared(t, func(r *paceRig) {
+		r.api(weirtest.Config{MinLatency: 5 * time.Millisecond, MaxLatency: 10 * time.Millisecond})
+		for _, tr := range r.fleet(8, weir.Config{}, "10000/s") {
+			r.busy(r.ctx, tr, "/", 32)
+		}
+		time.Sleep(time.Second)
+		r.between("sent", len(r.log()), 9800, 10_000)
+		r.between("exchanges", r.exchanges(), 1, 500)
+	})
+}
+
+func TestFleetGivesARouteItsLimitUnderABusyKey(t *testing.T) {
+	for _, tc := range []struct{ replicas, key, route int }{{1, 100, 5}, {8, 100, 5}, {3, 200, 50}, {8, 200, 20}, {3, 20, 2}} {
+		t.Run(fmt.Sprint(tc), func(t *testing.T) {
+			paceShared(t, func(r *paceRig) {
+				cfg := weir.Config{MaxWait: -1, Routes: []weir.Route{{Pattern: "/search", Limits: r.limits(fmt.Sprint(tc.route, "/s"))}}}
+				for _, tr := range r.fleet(tc.replicas, cfg, fmt.Sprint(tc.key, "/s")) {
+					r.busy(r.ctx, tr, "/search", 10)
+					r.busy(r.ctx, tr, "/orders", 20)
+				}
+				time.Sleep(2000 * time.Second / time.Duration(tc.key))
+				allowed, searches := float64(2000*tc.route/tc.key), r.log().to("/search")
+				r.between("in all", len(r.log()), 0.98*2000, 2000)
+				r.between("searches", len(searches), 0.95*allowed, allowed)
+				r.between("most searches in a second", searches.peak(time.Second), 1, float64(tc.route))
+			})
+		})
+	}
+}
+
+func TestFleetReplicaWithOnlyLimitedCallsCostsOthersNothing(t *testing.T) {
+	for _, target := range []string{"/search", "/?free"} {
+		t.Run(target[1:], func(t *testing.T) {
+			paceShared(t, func(r *paceRig) {
+				limited := weir.Config{Routes: []weir.Route{{Pattern: "/search", Limits: r.limits("6/s")}}}
+				if target == "/?free" {
+					limited = weir.Config{Partition: paceByAccount, PartitionLimits: paceTiers(r.limits("6/s"))}
+				}
+				r.busy(r.ctx, r.replica(limited, "100/s"), target, 10)
+				r.busy(r.ctx, r.replica(weir.Config{}, "100/s"), "/orders", 10)
+				time.Sleep(10 * time.Second)
+				r.between("in all", len(r.log()), 980, 1000)
+				r.between("limited calls", len(r.log().to(target)), 57, 60)
+			})
+		})
+	}
+}
+
 func TestFleetGivesOneBusyReplicaTheWholeLimit(t *testing.T) {
 	for _, callers := range []int{1, 32} {
 		t.Run(fmt.Sprint(callers), func(t *testing.T) {

@@ -30,7 +30,7 @@ func TestPaceLayeredContractSendsItsRateFromTheStart(t *testing.T) {
 		log := r.log()
 		r.between("in the first second", len(log.during(log[0].at, log[0].at+time.Second)), 100, 100)
 		r.between("in all", len(log), 980, 1000)
-		r.between("searches", len(log.to("/search")), 40, 50)
+		r.between("searches", len(log.to("/search")), 47, 50)
 		r.between("most searches in a second", log.to("/search").peak(time.Second), 5, 5)
 	})
 }
@@ -49,7 +49,7 @@ func TestPaceRouteAtItsLimitCostsOthersNothing(t *testing.T) {
 		time.Sleep(20 * time.Second)
 		log := r.log()
 		r.between("in all", len(log), 0.98*1400, 1400)
-		r.between("searches", len(log.to("/search")), 45, 60)
+		r.between("searches", len(log.to("/search")), 57, 60)
 		r.between("exports", len(log.to("/export")), 2, 2)
 	})
 }

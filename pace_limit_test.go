@@ -115,6 +115,44 @@ func TestPaceRefusesAtOnceAWaitThatCannotFit(t *testing.T) {
 	})
 }
 
+func TestPaceRefusesAtOnceBehindOtherAccountsCalls(t *testing.T) {
+	paceBoth(t, func(r *paceRig) {
+		tr := r.replica(weir.Config{Partition: paceByAccount}, "10/s")
+		for _, account := range []string{"a", "b", "c"} {
+			r.launch(r.ctx, tr, "/?"+account, 20)
+		}
+		time.Sleep(50 * time.Millisecond)
+		r.refused(r.within(4*time.Second), tr, "/?a", weir.ErrWaitTooLong)
+		r.succeeds(r.within(time.Second), tr, "/?d", time.Second)
+		r.succeeds(r.within(6*time.Second), tr, "/?a", 6*time.Second)
+	})
+}
+
+func TestPaceRefusesAtOnceBehindCostsUnlessTheyAreOverstated(t *testing.T) {
+	for _, limit := range []string{"1000 tokens/s", "1000 tokens/s burst 1000", "1000 tokens/s fixed-window"} {
+		t.Run(limit, func(t *testing.T) {
+			paceBoth(t, func(r *paceRig) {
+				tr := r.replica(weir.Config{}, limit)
+				cost := func(ctx context.Context) context.Context { return weir.WithCost(ctx, "tokens", 500) }
+				resp, err := r.open(cost(r.ctx), tr, "/")
+				if err != nil {
+					r.Fatal(err)
+				}
+				defer resp.Body.Close()
+				r.launch(cost(r.ctx), tr, "/", 20)
+				time.Sleep(50 * time.Millisecond)
+				r.refused(cost(r.within(7*time.Second)), tr, "/", weir.ErrWaitTooLong)
+				r.succeeds(cost(r.within(11*time.Second)), tr, "/", 11*time.Second)
+
+				weir.Settle(resp, "tokens", 5)
+				r.launch(cost(r.ctx), tr, "/", 20)
+				time.Sleep(50 * time.Millisecond)
+				r.between("refused at once", len(r.launch(cost(r.within(7*time.Second)), tr, "/", 1)), 0, 0)
+			})
+		})
+	}
+}
+
 func TestPaceCanceledCallsLeaveNoWaitBehind(t *testing.T) {
 	paceBoth(t, func(r *paceRig) {
 		fleet := r.fleet(2, weir.Config{}, "10/s")

@@ -9,29 +9,27 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/queue"
+	"github.com/weir/weir/weirtest"
 )
 
 func TestPaceUrgentCallPassesTheBacklog(t *testing.T) {
 	for _, rate := range []time.Duration{2, 10, 100, 450} {
 		t.Run(fmt.Sprint(int(rate)), func(t *testing.T) {
 			paceBoth(t, func(r *paceRig) {
-				cfg := weir.Config{MaxQueue: 1000, MaxWait: -1, Routes: []weir.Route{{Pattern: "/pay", Limits: r.limits("1000/s")}}}
+				cfg := weir.Config{MaxQueue: 1000, MaxWait: -1, Partition: paceByAccount, Routes: []weir.Route{{Pattern: "/pay", Limits: r.limits("1000/s")}}}
 				fleet := r.fleet(2, cfg, fmt.Sprint(int(rate), "/s"))
 				low, high := weir.WithPriority(r.ctx, queue.Low), weir.WithPriority(r.ctx, queue.High)
 				r.launch(low, fleet[0], "/bulk", 1001)
 				slot := 1010 * time.Millisecond / rate
-				var booked time.Duration
-				if r.store != nil {
-					booked = 25 * time.Millisecond
-				}
 				for i := range time.Duration(10) {
 					time.Sleep(slot * (20 + i) / 7)
 					r.succeeds(high, fleet[0], "/", 2*slot)
-					// A shared store's slots for other limits are of no use to it.
-					r.succeeds(high, fleet[0], "/pay", 2*slot+booked)
+					r.succeeds(high, fleet[0], "/pay", 2*slot)
+					r.succeeds(high, fleet[0], "/?account", 2*slot)
 					r.succeeds(high, fleet[1], "/", 2*slot+250*time.Millisecond)
 				}
 				r.between("bulk calls", len(r.log().to("/bulk")), 20, 1000)
+				r.between("most in a second", r.log().peak(time.Second), 1, float64(rate))
 			})
 		})
 	}
@@ -65,6 +63,22 @@ func TestPaceSlowsLowPriorityButNeverStarvesIt(t *testing.T) {
 				r.between("high", len(r.log().to("/high")), 0.6*1200, 1200)
 				r.between("normal", len(r.log().to("/normal")), 0.03*1200, 1200)
 				r.between("low", len(r.log().to("/low")), 0.03*1200, 1200)
+			})
+		})
+	}
+}
+
+func TestPaceUrgentCallsOfAnotherAccountStarveNoBulkWork(t *testing.T) {
+	for _, callers := range []int{1, 2, 20} {
+		t.Run(fmt.Sprint(callers), func(t *testing.T) {
+			paceBoth(t, func(r *paceRig) {
+				r.api(weirtest.Config{MinLatency: time.Millisecond, MaxLatency: 30 * time.Millisecond})
+				tr := r.replica(weir.Config{Partition: paceByAccount}, "20/s", "30 concurrent")
+				r.busy(weir.WithPriority(r.ctx, queue.Low), tr, "/low", 10)
+				r.busy(weir.WithPriority(r.ctx, queue.High), tr, "/high?account", callers)
+				time.Sleep(30 * time.Second)
+				r.between("in all", len(r.log()), 0.98*600, 600)
+				r.between("low", len(r.log().to("/low")), 0.03*600, 0.55*600)
 			})
 		})
 	}

@@ -192,6 +192,37 @@ func (q *Queue[T]) Ahead(l *Lane[T], p Priority, tenant string) int {
 	return ahead + min(higher, (ahead+1)*patience)
 }
 
+// Rivals estimates how many items of other unblocked lanes would go before a new
+// one in l, of the given priority and tenant. It errs low: it looks at a few
+// lanes only, and of those at the ones that counts accepts.
+func (q *Queue[T]) Rivals(l *Lane[T], p Priority, tenant string, counts func(T) bool) int {
+	c, own := p.class(), 0
+	t := q.tenants[c].byName[tenant]
+	if t != nil {
+		if f := t.flowIn(l); f != nil {
+			own = f.items.len
+		}
+	}
+	equal, higher := 0, 0
+	for class := c; class < classes; class++ {
+		seen := 0
+		for o := range q.ready[class].all {
+			if seen++; seen > lookahead {
+				break
+			}
+			switch f := o.flows[class].front(); {
+			case o == l || !counts(f.items.front().Value):
+			case class > c:
+				higher += o.count[class]
+			case f.tenant == t || f.tenant.items.len == f.items.len:
+				// A tenant that waits in several lanes has one turn for them all.
+				equal += min(f.items.len, own)
+			}
+		}
+	}
+	return equal + min(higher, (own+equal)*patience)
+}
+
 // Len returns the number of items in l.
 func (l *Lane[T]) Len() int { return l.count[0] + l.count[1] + l.count[2] }
 

@@ -47,12 +47,22 @@ func (s *shaper) estimate(l *lane, w *waiter, now micros) (due micros, cause *ga
 		}
 	}
 	first := due
+	rivals := s.queue.Rivals(&l.waiting, w.item.Priority, w.item.Tenant, (*waiter).unfettered)
 	for _, m := range l.meters {
 		c := &m.counter
-		if m.unit != "" || c.Kind == store.Concurrent || c.Kind != store.Leaky && m.gate.until <= now {
+		if c.Kind == store.Concurrent || c.Kind != store.Leaky && m.gate.until <= now {
 			continue
 		}
-		periods := float64(ahead) * float64(l.key.weight) / c.Count
+		units := float64(ahead) * float64(l.key.weight)
+		if m.unit != "" {
+			units = l.backlog(m, ahead)
+		} else if m.gate.keyWide {
+			units += float64(rivals)
+		}
+		if units == 0 {
+			continue
+		}
+		periods := units / c.Count
 		if c.Kind != store.Leaky && c.Kind != store.Token {
 			periods = math.Floor(periods)
 		}
@@ -61,6 +71,38 @@ func (s *shaper) estimate(l *lane, w *waiter, now micros) (due micros, cause *ga
 		}
 	}
 	return due, cause
+}
+
+// unfettered reports whether only the key's limits can hold w up, so that it
+// will surely take its turns at those.
+func (w *waiter) unfettered() bool {
+	l := w.lane
+	return len(l.budgets) == 0 && l.part.pace == nil && l.key.units == "" &&
+		!slices.ContainsFunc(l.meters, func(m *meter) bool { return !m.gate.keyWide })
+}
+
+// backlog returns what the first n calls of l will take from m, which counts a
+// named unit, before another can go; or 0 if that cannot be told.
+func (l *lane) backlog(m *meter, n int) float64 {
+	if m.refunded || n == 0 || n < l.waiting.Len() {
+		return 0
+	}
+	units := l.queued[m.unit]
+	if m.counter.Kind != store.Leaky {
+		// The gate's due time already allows for the head's cost.
+		units -= m.cost(l.waiting.Head().Value.permit.costs)
+	}
+	return units
+}
+
+// tally adds w's costs, times sign, to those waiting in l.
+func (l *lane) tally(w *waiter, sign float64) {
+	for _, c := range w.permit.costs {
+		if l.queued == nil {
+			l.queued = make(map[string]float64)
+		}
+		l.queued[c.Unit] += sign * float64(c.N)
+	}
 }
 
 func tooLong(g *gate, wait micros) *admit.Refusal {

@@ -13,6 +13,9 @@ type draw struct {
 	meters []*meter // by counter index
 	first  int      // the index of the lane's first budget
 	slot   slot     // what all its slots have in common
+	// borrowing says that the key's own limits are left out, since another lane
+	// has a slot to lend.
+	borrowing bool
 
 	began     micros // when the last exchange was set up
 	took      micros // and how long it lasted
@@ -67,7 +70,7 @@ func (s *shaper) next(now micros) (*lane, *waiter) {
 			continue
 		}
 		if s.park(l, rank, g, now); g.keyWide && g.alarm.at != 0 && l.waiting.Len() > 0 {
-			return nil, nil
+			return s.outOfTurn(now)
 		}
 	}
 }
@@ -76,6 +79,9 @@ func (s *shaper) next(now micros) (*lane, *waiter) {
 func (s *shaper) prepare(l *lane, costs []admit.Cost, want, rank int, now micros) {
 	d, p := &s.draw, l.part
 	d.lane, d.meters = l, append(d.meters[:0], l.meters...)
+	if d.borrowing {
+		d.meters = narrowOnly(d.meters)
+	}
 	d.first, d.began = len(d.meters), now
 	for _, b := range l.budgets {
 		d.meters = append(d.meters, &b.meter)
@@ -98,6 +104,10 @@ func (s *shaper) prepare(l *lane, costs []admit.Cost, want, rank int, now micros
 		c.Cost, c.Unspaced = m.cost(costs), l.key.rush
 		if m.zone != nil {
 			c.Edge = m.edge(now + s.offset)
+		}
+		if s.link != nil && m.limit.Period > 0 {
+			// Part of the margin goes to a slot's way back from the store.
+			c.Late -= min(s.link.trip.mean, c.Late/2)
 		}
 		m.counter.Adjust = nil
 	}
@@ -144,11 +154,14 @@ func (s *shaper) absorb(now micros) int {
 
 // bound shuts the gate of the meter that made l wait.
 func (s *shaper) bound(l *lane, m *meter, now micros) {
-	d, g := &s.draw, &m.gate
+	d, g := &s.draw, m.gateBefore(l)
 	c := &d.Counters[d.Bound]
-	if b := m.budget; b != nil {
-		g = b.gateFor(l)
+	if m.budget != nil {
 		g.soft = c.Used+max(c.Cost, 1) <= c.Plan.Ceiling
+	}
+	if g.keyWide && len(d.Slots) > 0 && l.owed && g.alarm.at != 0 {
+		// It drew out of turn, which must not put off the turn of the others.
+		return
 	}
 	l.soft, g.costly = g.soft, c.Cost > 1 && c.Kind != store.Leaky && len(d.Slots) == 0
 	g.until, g.due, g.rank = min(d.Back-s.offset, forever), d.Due-s.offset, d.Rank
@@ -156,6 +169,8 @@ func (s *shaper) bound(l *lane, m *meter, now micros) {
 		g.due, g.until = g.until, max(g.until+s.link.respite(), 1)
 	} else if s.link != nil && s.link.outdated(m, d.Bound) {
 		g.until = 1
+	} else if s.link != nil && !c.Wide {
+		g.until = min(g.until, max(g.due-d.booked(), now+soon/4))
 	}
 	s.rearm(g, now)
 }

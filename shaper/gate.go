@@ -102,6 +102,9 @@ func (s *shaper) unpark(l *lane) {
 	if l.gate = nil; len(g.parked) == 0 {
 		g.alarm.stop()
 	}
+	if l.owed {
+		s.link.remind(l)
+	}
 	s.settle(l)
 }
 

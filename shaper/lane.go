@@ -31,6 +31,7 @@ type lane struct {
 	pause   *gate // the key's
 	key     laneKey
 	used    micros
+	queued  map[string]float64 // the costs of the calls waiting, by unit
 
 	// meters are the configured limits. Slots and permits share the slice, so
 	// it is replaced and never changed.
@@ -52,9 +53,12 @@ type lane struct {
 	alarm alarm
 	spare int // slots to draw beyond the calls waiting
 
-	ticket bool // the store may be keeping a place for it
-	passed int  // draws in a row that a higher rank went ahead of
-	dirty  bool // it has news for the store
+	ticket   bool // the store may be keeping a place for it
+	owed     bool // it may draw without waiting for its turn at the key's limits
+	reminded bool // it is in the link's list of those owed
+	lent     int  // slots in a row that it has lent
+	passed   int  // draws in a row that a higher rank went ahead of
+	dirty    bool // it has news for the store
 }
 
 // A slot is the store's leave for one call.
@@ -201,6 +205,7 @@ func (s *shaper) release(l *lane, now micros) {
 			l.spare = 0
 		} else {
 			s.grant(w, sl, now)
+			l.lent = 0
 		}
 		l.popSlot()
 	}

@@ -31,6 +31,11 @@ type link struct {
 	freed   bool          // another replica has made room since the last exchange began
 	drained chan struct{} // if set, closed when the goroutine stops
 
+	owed       []*lane // awake and owed a turn, unless they have had it since
+	briskUntil micros  // until then, batches are halved for a narrow limit's sake
+
+	lender *lane // the last to book slots
+
 	dirty   []*lane // lanes with news, some perhaps told since
 	flushAt micros  // when they must be told; 0: none
 	flush   alarm
@@ -47,7 +52,7 @@ type link struct {
 }
 
 func newLink(s *shaper) *link {
-	s.draw.Horizon, s.draw.Span = horizon, soon
+	s.draw.tolerance = maxLate
 	return &link{s: s, partitions: make(map[string]*partition)}
 }
 
@@ -166,6 +171,13 @@ func (k *link) prepare(l *lane, w *waiter, now micros) {
 		want, rank = l.want()
 		want, costs = s.rampRoom(l, min(want, maxBatch)), w.permit.costs
 	}
+	// A slot must still be fresh when a distant store's reply arrives.
+	d.Lead, d.Horizon = micros(int64(max(k.trip.mean-maxLate/2, 0))), horizon
+	at, borrowing := k.lendable(l, w, now)
+	if d.borrowing = borrowing; borrowing {
+		want, l.spare = 1, 0
+		d.Lead, d.Horizon = micros(int64(at-s.offset-now-k.trip.mean)), 0
+	}
 	for _, b := range l.budgets {
 		b.encode()
 	}
@@ -173,41 +185,18 @@ func (k *link) prepare(l *lane, w *waiter, now micros) {
 	if l.key.units != "" {
 		d.slot.owner = w
 	}
-	d.Spare = 0
+	if d.Span, d.Spare = soon, 0; now < k.briskUntil {
+		d.Span /= 2
+	}
 	if want > 0 && d.slot.probe == nil {
 		d.Spare = min(l.spare, s.rampRoom(l, want+l.spare)-want)
 	}
 	d.Waited = w != nil && (now > w.arrived+store.Millisecond || now-l.served < soon)
 	d.Leave = l.ticket && l.waiting.Len() == 0
 	d.Waiting = s.queue.Len()
-	// A slot must still be fresh when a distant store's reply arrives.
-	d.Lead = micros(int64(max(k.trip.mean-maxLate/2, 0)))
 	l.dirty, k.freed = false, false
 	k.markWide(l)
 	k.offer(l.part, now)
-}
-
-// markWide marks the counters that the most lanes share.
-func (k *link) markWide(l *lane) {
-	s, d := k.s, &k.s.draw
-	breadth := func(m *meter) int {
-		switch {
-		case m.unit != "" || m.budget != nil && len(l.part.budgets) > 1:
-			return 1
-		case m.gate.keyWide:
-			return s.lanes
-		case slices.Contains(s.routes[l.key.route], m):
-			return len(s.partitions)
-		}
-		return len(l.part.lanes)
-	}
-	widest := 2
-	for _, m := range d.meters {
-		widest = max(widest, breadth(m))
-	}
-	for i, m := range d.meters {
-		d.Counters[i].Wide = breadth(m) == widest
-	}
 }
 
 func (k *link) absorb(l *lane, sent, now micros) {
@@ -227,15 +216,21 @@ func (k *link) absorb(l *lane, sent, now micros) {
 	if d.Want > 0 || d.Leave {
 		l.ticket = n < d.Want && d.Bound >= 0
 	}
-	k.keep(l, now)
-	if n > 0 {
+	switch {
+	case n == 0:
+	case d.borrowing:
+		k.borrow(l, now)
+	default:
+		k.keep(l, now)
 		k.planSpare(l, hurried)
+		k.lender = l
 	}
 	k.adopt(l, now)
 	if !s.stillGood(l, &d.slot, now) {
 		s.revoke(l)
 	}
 	s.release(l, now)
+	k.owe(l, now)
 	if l.ticket && l.waiting.Len() == 0 {
 		k.report(l, soon)
 	}
@@ -260,7 +255,7 @@ func (k *link) keep(l *lane, now micros) {
 		}
 	}
 	// A call that must not wait learns only now that it would have to.
-	if have == 0 && len(l.slots) > 0 && d.Bound >= 0 && !l.soft {
+	if have == 0 && d.Bound >= 0 && !l.soft {
 		due := l.slots[0].at - s.offset
 		for it := l.waiting.Head(); it != nil && due > max(s.limit(it.Value), now+s.slack()); it = l.waiting.Head() {
 			s.refuse(it.Value, tooLong(&d.meters[d.Bound].gate, due-now), now)
@@ -273,7 +268,7 @@ func (k *link) keep(l *lane, now micros) {
 func (k *link) planSpare(l *lane, hurried bool) {
 	d := &k.s.draw
 	free := d.Slots[len(d.Slots)-1] <= d.Now+d.Lead+store.Millisecond && len(d.Slots) == d.Want+d.Spare
-	if hurried && free && !l.leases && l.key.units == "" && len(l.budgets) == 0 && l.part.pace == nil {
+	if hurried && free && !slices.ContainsFunc(l.meters, (*meter).brief) && !l.leases && l.key.units == "" && len(l.budgets) == 0 && l.part.pace == nil {
 		l.spare = min(2*l.spare+1, maxSpare)
 	} else {
 		l.spare /= 2
@@ -307,7 +302,12 @@ func (k *link) respite() micros {
 	if len(d.Slots) < d.Want {
 		return -k.trip.mean
 	}
-	return min((d.Slots[0]-d.Now-d.Lead)/2, soon) - k.trip.mean
+	booked := d.Slots[0] - d.Now - d.Lead
+	wait := min(booked/2, soon)
+	if replies := k.s.latency.high(); replies <= soon {
+		wait = max(wait, min(replies, 3*booked))
+	}
+	return wait - k.trip.mean
 }
 
 // outdated reports whether m, the draw's i'th meter, changed while the store

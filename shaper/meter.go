@@ -26,10 +26,13 @@ type meter struct {
 	unit    string
 	gate    gate
 
-	limit  quota.Limit    // resolved; zero unless it is configured
-	zone   *time.Location // to which a fixed window is aligned, unless UTC
-	guard  bool           // it backs up another meter for the same limit
-	budget *budget        // if the server stated it
+	limit quota.Limit    // resolved; zero unless it is configured
+	zone  *time.Location // to which a fixed window is aligned, unless UTC
+	guard bool           // it backs up another meter for the same limit
+	// refunded says that a call has cost less than it reserved, so what waiting
+	// calls reserve does not tell how long they will take.
+	refunded bool
+	budget   *budget // if the server stated it
 }
 
 var kinds = [...]store.Kind{
@@ -133,6 +136,14 @@ func (m *meter) edge(now micros) micros {
 	return micros(end.UnixMicro())
 }
 
+// gateBefore returns the gate at which m stops l.
+func (m *meter) gateBefore(l *lane) *gate {
+	if m.budget != nil {
+		return m.budget.gateFor(l)
+	}
+	return &m.gate
+}
+
 // cost returns what one call with the given costs takes from m.
 func (m *meter) cost(costs []admit.Cost) float64 {
 	if m.counter.Kind == store.Concurrent || m.gate.constraint == admit.ByPace || m.gate.constraint == admit.ByCircuit {
@@ -152,6 +163,9 @@ func costIn(costs []admit.Cost, unit string) int64 {
 	}
 	return 0
 }
+
+// brief reports whether m's period is too short to allow for a slot used late.
+func (m *meter) brief() bool { return m.limit.Period > 0 && m.limit.Period < time.Second }
 
 // capacity returns the highest cost that m can ever grant.
 func (m *meter) capacity() float64 {

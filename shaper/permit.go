@@ -29,6 +29,13 @@ func (p *Permit) Waited() time.Duration { return p.waited.Duration() }
 // Sent returns when the attempt was let out.
 func (p *Permit) Sent() time.Time { return p.s.g.start.Add(p.sent.Duration()) }
 
+// Latency returns a time within which most of the key's recent replies came.
+func (p *Permit) Latency() time.Duration {
+	p.s.mu.Lock()
+	defer p.s.mu.Unlock()
+	return p.s.latency.high().Duration()
+}
+
 // Leased reports whether the attempt holds a concurrency slot.
 func (p *Permit) Leased() bool { return p.leased }
 
@@ -80,6 +87,7 @@ func (p *Permit) Settle(unit string, n int64) {
 	for _, m := range l.meters {
 		if m.unit == unit && m.counter.Kind != store.Concurrent {
 			m.adjust(p.at, units)
+			m.refunded = m.refunded || units < 0
 			s.open(&m.gate)
 		}
 	}

@@ -145,6 +145,7 @@ func (s *shaper) join(l *lane, w *waiter) {
 	w.lane = l
 	l.earliest = min(l.earliest, s.limit(w))
 	s.queue.Push(&l.waiting, &w.item)
+	l.tally(w, 1)
 	if l.gate != nil && l.rank(w.item.Priority) > l.parkedAs {
 		s.unpark(l)
 	}
@@ -155,6 +156,7 @@ func (s *shaper) join(l *lane, w *waiter) {
 func (s *shaper) move(w *waiter, to *lane) {
 	from := w.lane
 	s.queue.Remove(&w.item)
+	from.tally(w, -1)
 	s.join(to, w)
 	s.left(from)
 }
@@ -171,6 +173,7 @@ func (s *shaper) rushLane(l *lane) *lane {
 func (s *shaper) left(l *lane) {
 	if l.waiting.Len() == 0 {
 		l.earliest = forever
+		clear(l.queued)
 		s.unpark(l)
 		if l.ticket {
 			s.report(l, soon)
@@ -209,6 +212,7 @@ func (s *shaper) refuse(w *waiter, r *admit.Refusal, now micros) {
 func (s *shaper) decide(w *waiter) {
 	l := w.lane
 	w.lane = nil
+	l.tally(w, -1)
 	w.alarm.stop()
 	close(w.decided)
 	s.left(l)
