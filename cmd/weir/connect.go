@@ -23,8 +23,11 @@ func (o *options) connect(ctx context.Context, getenv func(string) string) (redi
 	opts.MaxRetries, opts.DialerRetries = 1, 1 // a person is waiting
 
 	client := redis.NewUniversalClient(opts)
-	if err = client.Ping(ctx).Err(); redis.IsAuthError(err) {
+	switch err = client.Ping(ctx).Err(); {
+	case redis.IsAuthError(err):
 		err = fmt.Errorf("%w (check WEIR_REDIS_USERNAME and WEIR_REDIS_PASSWORD)", err)
+	case err != nil && len(opts.Addrs) > 1 && opts.MasterName == "":
+		err = fmt.Errorf("%w (without -master, several addresses are taken for a Cluster)", err)
 	}
 	if err != nil {
 		client.Close()

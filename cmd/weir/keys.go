@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/internal/fleet"
 )
 
@@ -19,34 +22,54 @@ func (o *options) choose(ctx context.Context, f *fleet.Fleet) ([]fleet.Entry, er
 	}
 	chosen := make([]fleet.Entry, len(o.keys))
 	for i, typed := range o.keys {
-		switch found := match(all, typed); {
-		case len(found) == 1:
-			chosen[i] = found[0]
-		case len(found) > 1:
-			return nil, fmt.Errorf("%s could be %s or %s", show(typed), show(found[0].Key), show(found[1].Key))
-		case o.unseen:
-			chosen[i].Key = unquote(typed)
-		case strings.Contains(typed, "://"):
-			// It is not quoted, since it may have a password.
-			return nil, errors.New("a URL names no key; give a host, and the address of Redis to -redis")
-		default:
-			return nil, fmt.Errorf("no key %s under the prefix %q; weir status lists them", show(typed), o.prefix)
+		if chosen[i], err = o.find(all, typed); err != nil {
+			return nil, err
 		}
 	}
 	return chosen, nil
 }
 
-// match returns the entry whose key is what was typed, as status shows it or as
-// it is. Failing that, it returns all that differ only in case or outer space.
-func match(entries []fleet.Entry, typed string) []fleet.Entry {
+// find returns the entry whose key is what was typed, as status shows it or as
+// it is. Failing that, it allows for case, outer space, and a URL for its host.
+func (o *options) find(entries []fleet.Entry, typed string) (fleet.Entry, error) {
 	for _, key := range []string{unquote(typed), typed} {
 		if i := slices.IndexFunc(entries, func(e fleet.Entry) bool { return e.Key == key }); i >= 0 {
-			return entries[i : i+1]
+			return entries[i], nil
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(entries), func(e fleet.Entry) bool {
-		return !strings.EqualFold(e.Key, strings.TrimSpace(typed))
-	})
+	key, err := intended(typed)
+	if err != nil {
+		return fleet.Entry{}, err
+	}
+	var near []fleet.Entry
+	if unquote(typed) == typed { // quotes mean exactly this key
+		near = slices.DeleteFunc(slices.Clone(entries), func(e fleet.Entry) bool { return !strings.EqualFold(e.Key, key) })
+	}
+	switch {
+	case len(near) == 1:
+		return near[0], nil
+	case len(near) > 1:
+		return fleet.Entry{}, fmt.Errorf("%s could be %s or %s", show(key), show(near[0].Key), show(near[1].Key))
+	case o.unseen:
+		return fleet.Entry{Key: key}, nil
+	}
+	return fleet.Entry{}, fmt.Errorf("no key %s under the prefix %q; weir status lists them", show(key), o.prefix)
+}
+
+// intended returns the key that was most likely meant. Of a URL it keeps only
+// the host, since the rest may be secret and a key is printed and stored.
+func intended(typed string) (string, error) {
+	if key := unquote(typed); key != typed {
+		return key, nil
+	}
+	if typed = strings.TrimSpace(typed); !strings.Contains(typed, "://") {
+		return typed, nil
+	}
+	u, err := url.Parse(typed)
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return "", errors.New("only an http or https URL names a key; the address of Redis goes after -redis")
+	}
+	return weir.ByHost(&http.Request{URL: u}), nil
 }
 
 // show returns a name as it is if it is plainly one word, and otherwise as a Go

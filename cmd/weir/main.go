@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"slices"
 	"strings"
 	"time"
@@ -56,10 +55,7 @@ var commands = map[string][]string{
 
 func main() {
 	logging.Disable() // go-redis would log the errors that it also returns
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	code := run(ctx, os.Args[1:], os.Getenv, os.Stdout, os.Stderr)
-	stop()
-	os.Exit(code)
+	os.Exit(run(context.Background(), os.Args[1:], os.Getenv, os.Stdout, os.Stderr))
 }
 
 // run returns the exit code: 1 for a failure, 2 for a bad command line.
@@ -92,12 +88,27 @@ func (o *options) flags() *flag.FlagSet {
 	f.StringVar(&o.master, "master", "", "`name` of the master, if -redis names Sentinels")
 	f.StringVar(&o.prefix, "prefix", fleet.DefaultPrefix, "the replicas' redisquota.Config.Prefix")
 	f.BoolVar(&o.watch, "watch", false, "status: repeat until interrupted")
-	f.DurationVar(&o.every, "every", 2*time.Second, "status: how often -watch repeats")
+	durationVar(f, &o.every, "every", 2*time.Second, "status: the `time` between repeats of -watch")
 	f.BoolVar(&o.json, "json", false, "status: print JSON, a line for each snapshot")
 	f.BoolVar(&o.all, "all", false, "pause, resume, reset: every key that is now in Redis")
-	f.DurationVar(&o.pause, "for", time.Hour, "pause: for how long")
+	durationVar(f, &o.pause, "for", time.Hour, "pause: its `length`, such as 90s or 1h30m")
 	f.BoolVar(&o.unseen, "unseen", false, "pause: allow a key that no replica has used yet")
 	return f
+}
+
+// durationVar defines a flag for a positive duration, in any case and spacing.
+// The flag package's own says only "parse error".
+func durationVar(f *flag.FlagSet, d *time.Duration, name string, value time.Duration, usage string) {
+	*d = value
+	f.Func(name, fmt.Sprintf("%s (default %v)", usage, value), func(text string) (err error) {
+		switch *d, err = time.ParseDuration(strings.ToLower(strings.Join(strings.Fields(text), ""))); {
+		case err != nil:
+			return errors.New("want a number and s, m or h, such as 90s or 1h30m")
+		case *d <= 0:
+			return errors.New("it must be positive")
+		}
+		return nil
+	})
 }
 
 // parse takes flags before, between and after the other words.
@@ -139,12 +150,16 @@ func (o *options) validate(flags *flag.FlagSet) error {
 		return fmt.Errorf("%s does not take -%s", o.command, stray)
 	case o.command != "status" && o.all == (len(o.keys) > 0):
 		return fmt.Errorf("%s needs either keys or -all", o.command)
-	case o.pause <= 0:
-		return fmt.Errorf("-for is %v; it must be positive", o.pause)
-	case o.every <= 0:
-		return fmt.Errorf("-every is %v; it must be positive", o.every)
+	case o.command == "pause" && slices.ContainsFunc(o.keys, isDuration):
+		return errors.New("the length of a pause goes after -for")
 	}
 	return nil
+}
+
+// isDuration is false for a bare 0, which is more likely a key.
+func isDuration(word string) bool {
+	d, err := time.ParseDuration(word)
+	return err == nil && d != 0
 }
 
 func (o *options) execute(ctx context.Context, getenv func(string) string, stdout, stderr io.Writer) error {

@@ -34,7 +34,15 @@ func TestCommandLines(t *testing.T) {
 		{"reset -all api.test", 2, "either keys or -all"},
 		{"resume api.test -for 1m", 2, "resume does not take -for"},
 		{"pause api.test -for 0s", 2, "must be positive"},
-		{"pause api.test -for soon", 2, `invalid value "soon" for flag -for`},
+		{"pause api.test -for 10", 2, `invalid value "10" for flag -for: want a number and s, m or h`},
+		{"pause api.test -for 1H30M", 0, "paused for 1h30m0s"},
+		{"pause -unseen api.test 10m", 2, "goes after -for"},
+		{`pause -unseen "10m"`, 0, "10m: paused"},
+		{"resume HTTPS://API.test:443/v1?token=hunter2", 0, "api.test: resumed"},
+		{"status https://me:hunter2@other.test/", 1, "no key other.test "},
+		{"pause -unseen https://me:hunter2@new.test/hunter2", 0, "new.test: paused"},
+		{"pause -unseen redis://:hunter2@" + addr, 1, "-redis"},
+		{"status", 0, "new.test\n"},
 		{"status -watch -every -1s", 2, "must be positive"},
 		{"pause api.tset", 1, "no key api.tset"},
 		{"pause TWIN", 1, "could be Twin or twin"},
@@ -90,6 +98,9 @@ func TestSentinel(t *testing.T) {
 	op := operatorAt(t, set.Sentinel.Addr)
 	if code, _, stderr := op.try(t.Context(), "status"); code != 1 || !strings.Contains(stderr, "-master") {
 		t.Errorf("without -master: exit code %d and %q", code, stderr)
+	}
+	if code, _, stderr := op.try(t.Context(), "status", "-redis", set.Sentinel.Addr+","+set.Sentinel.Addr); code != 1 || !strings.Contains(stderr, "-master") {
+		t.Errorf("two Sentinels without -master: exit code %d and %q", code, stderr)
 	}
 	pauseEveryKey(op, set.Client(), "-master", redistest.MasterName)
 }
