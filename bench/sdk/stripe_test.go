@@ -31,6 +31,8 @@ const (
 	errorAfter        // a 500 after applying, which is kept as the key's result
 	dropBefore
 	dropAfter
+	cutAfter     // the reply's body breaks off
+	gatewayAfter // a proxy's 502, which is not JSON
 	stall // applies the charge long after the attempt has timed out
 	faults
 )
@@ -88,8 +90,14 @@ func (f *fakeStripe) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	} else {
 		status = f.charge(key, order, fault)
 	}
-	if fault == dropAfter {
+	switch fault {
+	case dropAfter:
 		panic(http.ErrAbortHandler)
+	case cutAfter:
+		w.Header().Set("Content-Length", "1000")
+	case gatewayAfter:
+		http.Error(w, "Bad Gateway", http.StatusBadGateway)
+		return
 	}
 	if status == http.StatusInternalServerError {
 		w.Header().Set("Stripe-Should-Retry", "false")
@@ -131,13 +139,15 @@ const (
 
 func outcomeOf(err error) outcome {
 	reply, replied := errors.AsType[*stripe.Error](err)
+	_, stopped := errors.AsType[*weir.Error](err)
 	switch {
 	case err == nil:
 		return charged
-	case errors.Is(err, weir.ErrOutcomeUnknown), replied && reply.HTTPStatusCode >= 500:
-		return unknown
+	case stopped && !errors.Is(err, weir.ErrOutcomeUnknown),
+		replied && reply.HTTPStatusCode < 500 && reply.HTTPStatusCode != http.StatusConflict:
+		return failed
 	}
-	return failed
+	return unknown
 }
 
 func newStripe(transport *weir.Transport) *stripe.Client {
