@@ -214,6 +214,37 @@ func TestPaceLetsABurstGoAtOnce(t *testing.T) {
 	})
 }
 
+func TestPaceCountsEachOfCallsInQuickSuccession(t *testing.T) {
+	paceAlone(t, func(r *paceRig) {
+		tr := r.replica(weir.Config{Partition: paceByAccount}, "100/day burst 100")
+		now := weir.WithoutWaiting(r.ctx)
+		for i := range 100 {
+			r.succeeds(now, tr, fmt.Sprint("/?", i/30), 0)
+			if i == 44 {
+				r.between("used", int(tr.Stats()[0].Limits[0].Used), 45, 45)
+			}
+		}
+		r.refused(now, tr, "/?3", weir.ErrWaitTooLong)
+		r.refused(now, tr, "/?0", weir.ErrWaitTooLong)
+	})
+}
+
+func TestPaceHoldStopsCallsInQuickSuccession(t *testing.T) {
+	paceBoth(t, func(r *paceRig) {
+		tr := r.replica(weir.Config{MaxWait: time.Second}, "1000/s burst 1000")
+		for range 10 {
+			r.succeeds(r.ctx, tr, "/", paceTrip)
+		}
+		r.serve = func(*http.Request) (*http.Response, error) {
+			return paceReply(http.StatusTooManyRequests, "Retry-After", "30"), nil
+		}
+		if _, err := r.call(r.ctx, tr, "/"); err == nil {
+			r.Error("a refused call succeeded")
+		}
+		r.refused(r.ctx, tr, "/", weir.ErrWaitTooLong)
+	})
+}
+
 func TestPaceHoldReachesWaitingCallsWhichResumeEvenly(t *testing.T) {
 	paceBoth(t, func(r *paceRig) {
 		var calls atomic.Int64

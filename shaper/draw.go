@@ -77,6 +77,7 @@ func (s *shaper) next(now micros) (*lane, *waiter) {
 
 // prepare sets the draw up to report l's news and ask for want slots.
 func (s *shaper) prepare(l *lane, costs []admit.Cost, want, rank int, now micros) {
+	s.closeTab()
 	d, p := &s.draw, l.part
 	d.lane, d.meters = l, append(d.meters[:0], l.meters...)
 	if d.borrowing {

@@ -17,7 +17,7 @@ const (
 	soon = 20 * store.Millisecond
 
 	maxBatch = 1024
-	maxSpare = 255
+	maxSpare = 2047
 )
 
 // A link connects a shaper to a shared store. One goroutine at a time makes

@@ -90,6 +90,7 @@ func (s *shaper) addPartition(c *admit.Call) *partition {
 func (p *partition) scope() string { return "partition." + p.id }
 
 func (s *shaper) setLimits(p *partition, limits []quota.Limit) {
+	s.closeTab()
 	old := p.meters
 	p.limits, p.meters = slices.Clone(limits), newMeters(p.scope(), limits, old)
 	for _, m := range old {

@@ -51,6 +51,9 @@ func (p *Permit) Done(at time.Time, o *admit.Outcome) {
 	s.inFlight--
 	part.out--
 	s.open(&part.warmup)
+	if o.Verdict != admit.Answered || o.Report.Throttled {
+		s.closeTab()
+	}
 	if o.Verdict == admit.Answered || o.Verdict == admit.ServerError {
 		s.learn(p, o, now)
 	}

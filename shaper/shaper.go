@@ -45,6 +45,7 @@ type shaper struct {
 
 	draw  draw
 	table store.Table // the store, unless link is set
+	tab   tab
 	link  *link
 }
 
@@ -153,6 +154,7 @@ func (s *shaper) allLanes(yield func(*lane) bool) {
 // sweep forgets idle lanes and partitions, and reports whether the whole key
 // can go. Nothing goes while that would lift a hold or refill a limit.
 func (s *shaper) sweep(now micros) (idle bool) {
+	s.closeTab()
 	before := len(s.partitions)
 	for name, p := range s.partitions {
 		for _, l := range p.lanes {

@@ -13,6 +13,7 @@ import (
 func (s *shaper) stats() admit.KeyStats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.closeTab()
 	now := s.g.now()
 	k := admit.KeyStats{
 		Key: s.key, Waiting: s.queue.Len(), InFlight: s.inFlight, Latency: s.latency.mean.Duration(),

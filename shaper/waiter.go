@@ -63,34 +63,48 @@ func (s *shaper) screen(l *lane, c *admit.Call, now micros) *admit.Refusal {
 
 // passAtOnce is the fast path: nobody is ahead, and a slot is there to take.
 func (s *shaper) passAtOnce(l *lane, c *admit.Call, now micros, p *Permit) bool {
-	if l.waiting.Len() > 0 {
+	var passed bool
+	switch {
+	case l.waiting.Len() > 0:
+	case s.link != nil:
+		passed = s.takeSpare(l, &p.slot, now)
+	default:
+		passed = s.putOnTab(l, &p.slot, now) || s.drawAtOnce(l, c, &p.slot, now)
+	}
+	if passed {
+		s.issue(p, l, c.Costs, now)
+	}
+	return passed
+}
+
+// takeSpare fills in sl, if l has a slot from the shared store that is due.
+func (s *shaper) takeSpare(l *lane, sl *slot, now micros) bool {
+	if len(l.slots) == 0 {
 		return false
 	}
-	if s.link != nil {
-		if len(l.slots) == 0 {
-			return false
-		}
-		sl := &l.slots[0]
-		if late := now + s.offset - sl.at; late < 0 || late > s.draw.tolerance || sl.owner != nil {
-			return false
-		}
-		p.slot = *sl
-		l.popSlot()
-		s.issue(p, l, c.Costs, now)
-		return true
+	next := &l.slots[0]
+	if late := now + s.offset - next.at; late < 0 || late > s.draw.tolerance || next.owner != nil {
+		return false
 	}
+	*sl = *next
+	l.popSlot()
+	return true
+}
+
+// drawAtOnce fills in sl, if the in-process store has a slot for c now.
+func (s *shaper) drawAtOnce(l *lane, c *admit.Call, sl *slot, now micros) bool {
 	if s.obstacle(l, 0, now) != nil {
 		return false
 	}
 	s.prepare(l, c.Costs, 1, l.rank(c.Priority), now)
 	s.draw.Waited = false
 	s.table.Exchange(&s.draw.Exchange, now+s.offset)
-	granted := s.absorb(now) > 0
-	if granted {
-		s.fill(&p.slot, l, 0)
-		s.issue(p, l, c.Costs, now)
+	if s.absorb(now) == 0 {
+		return false
 	}
-	return granted
+	s.fill(sl, l, 0)
+	s.openTab(l)
+	return true
 }
 
 func (s *shaper) enqueue(l *lane, c *admit.Call, deadline, now micros) (*waiter, *admit.Refusal) {
