@@ -247,19 +247,25 @@ func (c *call) obstacle(a *attempt, advice resend.Advice, delay time.Duration) R
 
 // canWait reports whether the call has the time for a retry after delay.
 func (c *call) canWait(a *attempt, delay time.Duration) bool {
-	if left := c.waitLeft(); left == 0 || left > 0 && delay > left || a.Report.RetryAfter > c.t.cfg.MaxHold {
+	if most := c.waitLeft(); most == 0 || most > 0 && delay > most || a.Report.RetryAfter > c.t.cfg.MaxHold {
 		return false
 	}
 	deadline, ok := c.req.Context().Deadline()
 	if !ok {
 		return true
 	}
-	if a.Report.NotApplied {
-		// The server needs time to answer. A retry that is cut off on the wire
-		// would trade a plain refusal for a doubt.
-		deadline = deadline.Add(-a.took())
+	left := deadline.Sub(a.ended)
+	if c.history.Write() && !c.history.InDoubt() {
+		// A retry that is cut off on the wire would turn "not applied" into a
+		// doubt, so the server needs time to answer. Its latency may be that of
+		// far slower calls, and takes at most half of what is left.
+		latency := a.permit.Latency()
+		if a.Resp != nil {
+			latency = max(latency, a.took())
+		}
+		left -= min(latency, left/2)
 	}
-	return delay < deadline.Sub(a.ended)
+	return delay < left
 }
 
 // sleep waits out the time between two attempts.

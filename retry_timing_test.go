@@ -93,11 +93,22 @@ func TestWaitThatCannotFitReturnsTheReplyAtOnce(t *testing.T) {
 }
 
 func TestRefusedWriteIsNotRetriedJustInTimeToBeCutOff(t *testing.T) {
-	const latency = 200 * time.Millisecond
-	for patience, want := range map[time.Duration]int{2350 * time.Millisecond: 429, 2600 * time.Millisecond: 200} {
-		inBubble(t, patience.String(), func(t *testing.T) {
-			s := newStage(t, weir.Config{}, replyAfter(latency, replyStatus(429, "Retry-After", "2")), replyAfter(latency, replyOK))
-			s.post(contextFor(t, patience)).wantStatus(t, want)
+	const ms = time.Millisecond
+	for _, tt := range []struct {
+		name                       string
+		earlier, refusal, patience time.Duration
+		want                       int
+	}{
+		{"a slow refusal", 0, 200 * ms, 2350 * ms, 429},
+		{"a quick refusal from a slow server", 200 * ms, 0, 2100 * ms, 429},
+		{"time enough", 200 * ms, 200 * ms, 2600 * ms, 200},
+		{"among far slower calls", time.Minute, 0, 5000 * ms, 200},
+	} {
+		inBubble(t, tt.name, func(t *testing.T) {
+			s := newStage(t, weir.Config{Limits: parseLimits("100/s burst 10")}, replyAfter(tt.earlier, replyOK),
+				replyAfter(tt.refusal, replyStatus(429, "Retry-After", "2")), replyAfter(200*ms, replyOK))
+			s.get(t.Context())
+			s.post(contextFor(t, tt.patience)).wantStatus(t, tt.want)
 		})
 	}
 }
