@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"runtime"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,7 @@ const replicaCommand = "soak-replica"
 const (
 	replicaCallers = 16
 	hotKeys        = 8
+	quiesce        = 200 * time.Millisecond // for the work that outlives a call to end
 	keyEvery       = 250 * time.Millisecond // how often a key takes the place of the oldest hot one
 )
 
@@ -68,10 +70,14 @@ func runReplica(in io.Reader, out io.Writer) error {
 	}
 
 	var calls, failed atomic.Int64
+	var calling sync.RWMutex // held for writing to keep the callers still
 	for range replicaCallers {
 		go func() {
 			for {
-				if o.call(transport, calls.Add(1)) != nil {
+				calling.RLock()
+				err := o.call(transport, calls.Add(1))
+				calling.RUnlock()
+				if err != nil {
 					failed.Add(1)
 					time.Sleep(keyEvery)
 				}
@@ -79,8 +85,14 @@ func runReplica(in io.Reader, out io.Writer) error {
 		}()
 	}
 	for requests.Decode(&struct{}{}) == nil {
+		// Calls and connections come and go, and would hide a slow leak.
+		calling.Lock()
+		transport.CloseIdleConnections()
+		time.Sleep(quiesce)
 		heap, _ := memory()
-		if err := replies.Encode(vitals{calls.Load(), failed.Load(), heap, runtime.NumGoroutine()}); err != nil {
+		v := vitals{calls.Load(), failed.Load(), heap, runtime.NumGoroutine()}
+		calling.Unlock()
+		if err := replies.Encode(v); err != nil {
 			return err
 		}
 	}

@@ -33,7 +33,8 @@ const (
 // of its own.
 type match struct {
 	name          string
-	url           string
+	servers       []string // their URLs, which the clients take in turn
+	path          string
 	limit         int // what the clients are told, if anything
 	capacity      float64
 	used, refused float64 // weir's targets, in percent
@@ -46,19 +47,25 @@ func runServers(t *testing.T, s *suite) {
 	tbl := s.scoreTable()
 	defer tbl.end()
 	t.Run("nginx", func(t *testing.T) {
-		url, capacity := startNginx(t), nginxRate*length.Seconds()
+		nginx, capacity := []string{startNginx(t)}, nginxRate*length.Seconds()
 		play(t, tbl, length,
-			match{"nginx, burst 5, told nothing", url + "/burst/untold", 0, capacity + nginxBurst, 90, 3},
-			match{"nginx, burst 5, told twice the rate", url + "/burst/misled", 2 * nginxRate, capacity + nginxBurst, 90, 3})
+			match{"nginx, burst 5, told nothing", nginx, "/burst/untold", 0, capacity + nginxBurst, 90, 3},
+			match{"nginx, burst 5, told twice the rate", nginx, "/burst/misled", 2 * nginxRate, capacity + nginxBurst, 90, 3})
 		// With no burst, any jitter is a refusal, so nothing else runs meanwhile.
-		play(t, tbl, length, match{"nginx, no burst, told the rate", url + "/strict/told", nginxRate, capacity, 85, 2})
+		play(t, tbl, length, match{"nginx, no burst, told the rate", nginx, "/strict/told", nginxRate, capacity, 85, 2})
 	})
 	t.Run("express", func(t *testing.T) {
+		// One client's bursts would keep node from answering the others.
+		dir := installExpress(t)
+		var nodes []string
+		for range untold {
+			nodes = append(nodes, startExpress(t, dir))
+		}
 		// A window starts at its first request, so the run is a whole number of them.
-		url, windows := startExpress(t), math.Ceil(ratio(length, expressWindow))
+		windows := math.Ceil(ratio(length, expressWindow))
 		var matches []match
 		for _, mode := range []string{"legacy", "draft-6", "draft-7", "draft-8"} {
-			matches = append(matches, match{"express-rate-limit, " + mode, url + "/" + mode, 0, windows * expressLimit, 90, 0.5})
+			matches = append(matches, match{"express-rate-limit, " + mode, nodes, "/" + mode, 0, windows * expressLimit, 90, 0.5})
 		}
 		play(t, tbl, time.Duration(windows)*expressWindow, matches...)
 	})
@@ -79,7 +86,7 @@ func play(t *testing.T, tbl *table, length time.Duration, matches ...match) {
 				conns := &http.Transport{MaxIdleConnsPerHost: busyCallers}
 				defer conns.CloseIdleConnections()
 				wrap := func(base http.RoundTripper) http.RoundTripper { return c.wrap(t, base, m.limit) }
-				s = runTrial(conns, fmt.Sprintf("%s/%d", m.url, i), length, wrap).score(m.capacity)
+				s = runTrial(conns, fmt.Sprintf("%s%s/%d", m.servers[i%len(m.servers)], m.path, i), length, wrap).score(m.capacity)
 			})
 			// If all connected at once, they would measure each other.
 			time.Sleep(stagger)
@@ -105,13 +112,18 @@ func startNginx(t *testing.T) (url string) {
 	return serve(t, addr, exec.Command(program, "-p", dir, "-c", file, "-e", "stderr"))
 }
 
-func startExpress(t *testing.T) (url string) {
-	dir, addr := serverDir(t), freeAddr(t)
+func installExpress(t *testing.T) (dir string) {
+	dir = serverDir(t)
 	install := exec.Command("npm", "install", "--ignore-scripts", "--no-audit", "--no-fund")
 	install.Dir = dir
 	if out, err := install.CombinedOutput(); err != nil {
 		t.Fatalf("npm install: %v\n%s", err, out)
 	}
+	return dir
+}
+
+func startExpress(t *testing.T, dir string) (url string) {
+	addr := freeAddr(t)
 	return serve(t, addr, exec.Command("node", filepath.Join(dir, "express.js"),
 		strconv.Itoa(addr.Port), strconv.Itoa(expressLimit), strconv.FormatInt(expressWindow.Milliseconds(), 10)))
 }
