@@ -16,8 +16,9 @@ import (
 )
 
 // An [*Error] matches at most one of these with [errors.Is]. All but
-// ErrOutcomeUnknown are refusals: weir would not let the call out, and no POST
-// or PATCH was applied.
+// ErrOutcomeUnknown are refusals: weir would not let the call out, and no
+// write was applied. A write is a POST, a PATCH, or any other call whose method
+// is not idempotent.
 var (
 	// ErrQueueFull means that too many calls were waiting, or that too many
 	// keys or partitions were in use.
@@ -43,9 +44,9 @@ var (
 	// ErrClosed means that the Transport was closed or is shutting down.
 	ErrClosed = errors.New("weir: transport is closed")
 
-	// ErrOutcomeUnknown means that a POST or PATCH may have been applied, and
-	// no reply says whether it was. Ask the server, or send the call again with
-	// the same idempotency key.
+	// ErrOutcomeUnknown means that a write may have been applied, and no reply
+	// says whether it was. Ask the server, or send the call again with the same
+	// idempotency key.
 	ErrOutcomeUnknown = errors.New("weir: outcome is unknown")
 )
 

@@ -38,15 +38,17 @@ type PartitionStats struct {
 }
 
 // LimitStats is the use of a configured limit, as of the last call under it.
+// For a bucket, Used is its level: a busy leaky bucket holds about one call, and
+// a token bucket is full at its burst.
 type LimitStats struct {
-	Limit string // as text, such as "100/s"
+	Limit string // as quota.Parse reads it, such as "100/s"
 	Route string // the pattern, for a route's limit
 	Count int64  // what the limit allows
 	Used  int64  // what now counts against it
 }
 
 // BudgetStats is what is thought to be left of a budget that the server stated.
-// Its fields are those of a headers.Budget.
+// Its fields mean what those of a headers.Budget do.
 type BudgetStats struct {
 	Name, Unit       string
 	Limit, Remaining int64
