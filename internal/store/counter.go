@@ -20,6 +20,7 @@ type tally struct {
 	// Leaky and Token: the bucket is empty debt after at. The two are kept
 	// apart because an epoch time has no room for fractions of a microsecond.
 	debt   Micros
+	rate   Micros  // Token: the interval in which debt is counted
 	credit float64 // Leaky: refunded units that there was no debt to cancel with
 
 	used, prev float64 // units in this window and the last; Log: in all entries; Stated: ever
@@ -218,6 +219,14 @@ func (s *tally) trim(c *Counter, t Micros) {
 		s.used -= s.log[0].units
 		s.log = s.log[1:]
 	}
+}
+
+// rebase keeps a token bucket as empty as it was when its rate is edited.
+func (s *tally) rebase(c *Counter, now Micros) {
+	if paid := max(now-s.at, 0); s.rate > 0 && s.rate != c.interval() && s.debt > paid {
+		s.debt = paid + c.span(float64((s.debt-paid)/s.rate))
+	}
+	s.rate = c.interval()
 }
 
 // adjust applies a correction. A charge counts from now. A refund goes back to

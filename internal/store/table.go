@@ -113,6 +113,9 @@ func (s *tally) merge(x *Exchange, c *Counter, p *partition, void bool) {
 		}
 		s.used = max(s.used, c.Used)
 	default:
+		if c.Kind == Token {
+			s.rebase(c, x.Now)
+		}
 		for _, a := range c.Adjust {
 			s.adjust(c, a, x.Now)
 			freed = freed || a.Units < 0

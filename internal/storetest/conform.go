@@ -137,6 +137,10 @@ var counting = []scenario{
 	{"editing a limit refills nothing", func(s *stage) {
 		s.do(ask(9), perSecond(store.Fixed, 2), 0, 0)
 		s.do(ask(9), perSecond(store.Fixed, 3), 0)
+		halved := perSecond(store.Token, 2)
+		halved[0].Burst = 4
+		s.do(ask(9), perSecond(store.Token, 4), 0, 0, 0, 0)
+		expect(s, "due", since(s.do(ask(1), halved).Due), 500)
 	}},
 	{"costs are settled", func(s *stage) {
 		for _, kind := range []store.Kind{store.Token, store.Fixed, store.Log, store.Sliding} {

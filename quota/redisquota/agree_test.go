@@ -79,6 +79,9 @@ func anyExchange(t *rapid.T, last store.Exchange, counters []store.Counter, now 
 			continue
 		}
 		c.Cost, c.Wide = oneOf(t, "cost", 1.0, 1, 3, 0), rarely("wide")
+		if rarely("edit") {
+			c.Count *= 2
+		}
 		c.Held, c.Unspaced = oneOf(t, "held", 0.0, 1, 2), rarely("unspaced")
 		if c.Kind == store.Stated && rapid.Bool().Draw(t, "plan") {
 			c.Plan, c.Used = anyPlan(t, now), oneOf(t, "used", 0.0, 6)

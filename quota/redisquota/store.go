@@ -24,6 +24,8 @@ import (
 
 // Config configures a [Store]. Its zero value works.
 type Config struct {
+	_ [0]func() // not comparable, so that fields of any type can be added
+
 	// Prefix starts the name of everything kept in Redis. Replicas share a
 	// quota only if they share a prefix. It may not hold braces. Empty: "weir".
 	Prefix string

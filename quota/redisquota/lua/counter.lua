@@ -120,6 +120,13 @@ local function take(s, c, t, units, waited)
   s.at = t
 end
 
+local function rebase(s, c)
+  local paid, rate = max(now - s.at, 0), s.count > 0 and s.period / s.count or c.interval
+  if rate ~= c.interval and s.debt > paid then
+    s.debt = paid + (s.debt - paid) / rate * c.interval
+  end
+end
+
 local function adjust(s, c, a)
   local kind = c.Kind
   if a.Units >= 0 then

@@ -10,8 +10,8 @@ local PARTITION_FIELDS = {'note', 'gen', 'epoch', 'hold', 'seq', 'wasted'}
 
 local keyChanged, partitionChanged, freed = false, false, false
 
--- counterFields starts with two texts. No script reads the last five fields,
--- which are for operators.
+-- counterFields starts with two texts. The last five fields say how the
+-- counter was last used, mostly for operators.
 local function counterFields(kind)
   if kind <= TOKEN then
     return {'tickets', 'state', 'at', 'born', 'restored', 'debt', 'credit', 'kind', 'count', 'period', 'level', 'seen'}
@@ -106,6 +106,7 @@ local function merge(s, c, p, void)
   elseif c.Kind == STATED then
     mergePlan(s, c, p, void)
   else
+    if c.Kind == TOKEN then rebase(s, c) end
     restore(s, c)
     for _, a in ipairs(c.Adjust or {}) do
       adjust(s, c, a)
