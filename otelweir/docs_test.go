@@ -26,7 +26,7 @@ func everyMetric(t *testing.T) string {
 	}
 	r := newRig(t, weir.Config{
 		Base:      baseFunc(func(req *http.Request) (*http.Response, error) { return servers[req.Host](req) }),
-		Limits:    []quota.Limit{quota.PerSecond(100)},
+		Limits:    []quota.Limit{quota.PerSecond(100), quota.PerDay(1000)},
 		Routes:    []weir.Route{{Pattern: "GET /"}},
 		Retry:     retry.Policy{MaxAttempts: 2},
 		Partition: weir.ByTenant,

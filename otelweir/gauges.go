@@ -1,6 +1,7 @@
 package otelweir
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -8,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/quota"
 )
 
 type gauge int
@@ -144,7 +146,14 @@ func (o *Observer) readPartition(r readings, key string, p *weir.PartitionStats)
 
 func (o *Observer) readLimits(r readings, key string, limits []weir.LimitStats) {
 	for _, l := range limits {
-		r.add(limitUtilization, float64(l.Used)/float64(l.Count), key, attrLimit.String(o.limits.admit(l.Limit)), attrRoute.String(l.Route))
+		limit, err := quota.Parse(l.Limit)
+		// A leaky bucket holds about one call however busy it is, and would read as idle.
+		if limit = limit.Resolved(); err != nil || limit.Algorithm == quota.LeakyBucket {
+			continue
+		}
+		// Slots that are booked ahead can take a token bucket past its burst.
+		used := min(float64(l.Used)/float64(cmp.Or(limit.Burst, limit.Count)), 1)
+		r.add(limitUtilization, used, key, attrLimit.String(o.limits.admit(l.Limit)), attrRoute.String(l.Route))
 	}
 }
 

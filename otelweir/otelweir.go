@@ -27,6 +27,8 @@ const scope = "github.com/weir/weir/otelweir"
 
 // Config describes an [Observer]. The zero value works.
 type Config struct {
+	_ [0]func() // not comparable, so that fields of any type can be added
+
 	// MeterProvider receives the metrics. If nil, it is the global one.
 	MeterProvider metric.MeterProvider
 

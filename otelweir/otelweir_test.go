@@ -3,6 +3,7 @@ package otelweir_test
 import (
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -83,6 +84,19 @@ func TestQueue(t *testing.T) {
 		r.check(r.unwatch())
 		if stale := r.series("weir_queue_size"); len(stale) > 0 {
 			t.Errorf("after Unregister, got %v", stale)
+		}
+	})
+}
+
+func TestBucketIsMeasuredAgainstItsBurst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, weir.Config{Base: always(200), Limits: []quota.Limit{quota.PerSecond(100), {Count: 500, Period: time.Hour, Burst: 4}}}, 0)
+		for range 3 {
+			r.get("http://api.test/")
+		}
+		want := map[string]float64{`weir_limit_utilization_ratio{weir_key="api.test",weir_limit="500/h burst 4"}`: 0.75}
+		if got := r.series("weir_limit_utilization"); !maps.Equal(got, want) {
+			t.Errorf("got %v; want %v, and nothing for the leaky bucket", got, want)
 		}
 	})
 }
