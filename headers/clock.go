@@ -45,7 +45,7 @@ func (c *clock) until(s string, unit time.Duration) (d time.Duration, absolute, 
 	if t, ok := parseTime(s); ok {
 		return between(c.sent(), t), true, true
 	}
-	if s == "" || isLetter(s[0]) {
+	if s == "" || isLetter(s[0]) && !strings.HasPrefix(s, "PT") {
 		return 0, false, false // "day" is a window, not a delay
 	}
 	d, ok = parseSpan(s, unit)

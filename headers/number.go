@@ -64,8 +64,11 @@ func (n number) times(unit time.Duration) time.Duration {
 }
 
 // parseSpan reads a length of time: a bare number of the given unit, "1m30s",
-// "2 days" or "minute".
+// "PT1M30S", "00:01:30", "2 days" or "minute".
 func parseSpan(s string, unit time.Duration) (time.Duration, bool) {
+	if s = strings.TrimPrefix(s, "PT"); strings.Count(s, ":") == 2 {
+		s = strings.Replace(strings.Replace(s, ":", "h", 1), ":", "m", 1) + "s"
+	}
 	n, rest, ok := cutNumber(s)
 	switch {
 	case ok && rest == "":

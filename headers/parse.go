@@ -148,6 +148,8 @@ const (
 	// A replayed "0 remaining" stalls live calls at every cache hit, whereas
 	// missing a live one risks a single refusal.
 	staleIfSpent = 15 * time.Minute
+	// The same, where the reset is a time that has passed by our clock.
+	staleIfPast = 45 * time.Second
 )
 
 // replayed reports whether the reply has an old Date and a reset that has come
@@ -159,6 +161,8 @@ func (r *reply) replayed(throttled bool) bool {
 		switch {
 		case d.has&anyReset == 0:
 			continue
+		case d.spent() && !throttled && d.absolute:
+			stale = staleIfPast
 		case d.spent() && !throttled:
 			stale = staleIfSpent
 		case !d.absolute:

@@ -65,12 +65,13 @@ func TestUnlistedVendors(t *testing.T) {
 		check(t, 200, fmt.Sprintf("%[1]sLimit: 90\n%[1]sRemaining: 7\n%[1]sReset: 12", prefix), "", "7 left of 90 for 12s")
 	}
 	for lines, want := range map[string]string{
-		"X-Acme-Call-Limit: 3 / 80":                          "77 left of 80",
-		"X-RateLimit-Remaining: 3/80":                        "3 left of 80",
-		"X-RateLimit-Limit: 100/min":                         "of 100 per 1m0s",
-		"X-Hourly-Calls-Left: 4":                             "4 left per 1h0m0s",
-		"X-RateLimit-Remaining-15min: 4":                     "4 left per 15m0s",
-		"X-RateLimit-Limit-Sec: 4\nX-RateLimit-Limit-Day: 9": "of 4 per 1s | of 9 per 24h0m0s",
+		"X-Acme-Call-Limit: 3 / 80":                                                      "77 left of 80",
+		"X-RateLimit-Remaining: 3/80":                                                    "3 left of 80",
+		"X-RateLimit-Limit: 100/min":                                                     "of 100 per 1m0s",
+		"X-RateLimit-Limit: 100 per 2 minutes":                                           "of 100 per 2m0s",
+		"X-Hourly-Calls-Left: 4":                                                         "4 left per 1h0m0s",
+		"X-RateLimit-Remaining-15min: 4":                                                 "4 left per 15m0s",
+		"X-RateLimit-Limit-Sec: 4\nX-RateLimit-Limit-Day: 9":                             "of 4 per 1s | of 9 per 24h0m0s",
 		"X-RateLimit-Max: 9\nX-RateLimit-Consumed: 2\nX-RateLimit-Resets-In: 2 minutes":  "7 left of 9 for 2m0s",
 		"X-RateLimit-Remaining: 9\nX-RateLimit-Remaining-Time: 5":                        "9 left for 5s",
 		"X-RateLimit-Limit: 9\nX-RateLimit-Period: 10\nX-RateLimit-Name: logs":           "logs: of 9 per 10s",
@@ -78,12 +79,21 @@ func TestUnlistedVendors(t *testing.T) {
 		"X-RateLimit-Export: 9\nX-RateLimit-Export-Remaining: 2":                         "export: 2 left of 9",
 		"X-RateLimit-Remaining-Tokens-Minute: 8\nX-RateLimit-Tokens-Minute-Reset: 250ms": "8 left tokens per 1m0s for 250ms",
 		"Acme-RateLimit-Jobs: remaining=2, max=5, reset=9":                               "jobs: 2 left of 5 for 9s",
-		"RateLimit: r=2;t=9":          "2 left for 9s",
-		"X-Amzn-RateLimit-Limit: 2.5": "of 3 per 1.2s",
-		"X-MBX-ORDER-COUNT-10S: 2":    "orders per 10s",
-		"Sforce-Limit-Info: api-usage=5/50; per-app-api-usage=1/20(appName=a)": "45 left of 50 | app: 19 left of 20",
+		"RateLimit: r=2;t=9":                                                             "2 left for 9s",
+		"X-Amzn-RateLimit-Limit: 2.5":                                                    "of 3 per 1.2s",
+		"X-MBX-ORDER-COUNT-10S: 2":                                                       "orders per 10s",
+		"Sforce-Limit-Info: api-usage=5/50; per-app-api-usage=1/20(appName=a)":           "45 left of 50 | app: 19 left of 20",
 	} {
 		check(t, 200, lines, "", want)
+	}
+}
+
+func TestSpellingsOfAReset(t *testing.T) {
+	for _, reset := range []string{
+		"Reset: PT1M30S", "Reset: 00:01:30", "TTL: 90", "Expires: 946684890", "Expiry: 946684890000",
+		"Seconds-Until-Reset: 90", "Next-Reset: 90", "Reset: 90\nX-RateLimit-TTL: 90",
+	} {
+		check(t, 200, "X-RateLimit-Remaining: 7\nX-RateLimit-"+reset, "", "7 left for 1m30s")
 	}
 }
 
@@ -235,7 +245,9 @@ func TestServerClockMayBeOff(t *testing.T) {
 		check(t, 200, dated(date, 3, -time.Second), "", "3 left")
 		check(t, 403, dated(date, 0, 2*time.Second), "", "throttled unapplied wait 2s 0 left for 2s")
 	}
-	check(t, 200, dated(now.Add(-10*time.Minute), 0, time.Minute), "", "0 left for 1m0s")
+	check(t, 200, dated(now.Add(-10*time.Minute), 1, time.Minute), "", "1 left for 1m0s")
+	check(t, 200, dated(now.Add(-30*time.Second), 0, 2*time.Second), "", "0 left for 2s")
+	check(t, 429, dated(now.Add(-10*time.Minute), 0, time.Minute), "", "throttled unapplied wait 1m0s 0 left for 1m0s")
 }
 
 func TestCachedReplies(t *testing.T) {
@@ -247,7 +259,9 @@ func TestCachedReplies(t *testing.T) {
 	for _, mark := range []string{"Age: 0", "Age: old", "X-From-Cache: false", "X-Cache: MISS from whitehall", "Cache-Control: max-age=9"} {
 		check(t, 200, mark+spent, "", "0 left for 7s")
 	}
-	check(t, 200, dated(now.Add(-time.Hour), 0, time.Minute), "", "")
+	check(t, 200, dated(now.Add(-time.Minute), 0, 30*time.Second), "", "")
+	check(t, 200, "Date: "+now.Add(-time.Hour).Format(http.TimeFormat)+spent, "", "")
+	check(t, 200, "Date: "+now.Add(-time.Minute).Format(http.TimeFormat)+spent, "", "0 left for 7s")
 	check(t, 200, dated(now.Add(-time.Hour), 0, 2*time.Hour), "", "0 left for 2h0m0s")
 	check(t, 200, dated(now.Add(-48*time.Hour), 3, time.Minute), "", "")
 	check(t, 429, dated(now.Add(-48*time.Hour), 0, time.Minute), "", "throttled unapplied")

@@ -127,11 +127,15 @@ func (r *reply) readPlain(n *name, value, params string) draft {
 	return d
 }
 
-// readCompound reads the second half of "32/40" (used of limit), "100/min" or
-// "20:1" (count in seconds). It returns the first half, and its role.
+// readCompound reads the second half of "32/40" (used of limit), "100/min",
+// "100 per minute" or "20:1" (count in seconds). It returns the first half, and
+// its role.
 func (d *draft) readCompound(n *name, as role, value string) (role, string) {
 	_, rest, ok := cutNumber(value)
 	first := value[:len(value)-len(rest)]
+	if span, per := strings.CutPrefix(rest, " per "); per {
+		rest = ":" + span
+	}
 	if rest = strings.TrimSpace(rest); !ok || rest == "" || rest[0] != '/' && rest[0] != ':' {
 		return as, value
 	}

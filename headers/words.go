@@ -66,6 +66,8 @@ func lookup(w string) word {
 		return word{kind: roleWord, role: roleUsed}
 	case "reset", "resets":
 		return word{kind: roleWord, role: roleReset}
+	case "ttl", "expires", "expiry":
+		return word{kind: roleWord, role: roleResetAgain}
 	case "window", "period", "interval":
 		return word{kind: roleWord, role: roleWindow}
 	case "fillrate":
@@ -118,7 +120,7 @@ func lookup(w string) word {
 	case "days":
 		return word{kind: scaleWord, span: day}
 
-	case "api", "per", "info":
+	case "api", "per", "info", "next", "until":
 		return word{kind: fillerWord}
 	case "page", "pagination", "size", "storage", "disk":
 		return word{kind: foreignWord}
