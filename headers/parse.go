@@ -148,7 +148,7 @@ const (
 	// A replayed "0 remaining" stalls live calls at every cache hit, whereas
 	// missing a live one risks a single refusal.
 	staleIfSpent = 15 * time.Minute
-	// The same, where the reset is a time that has passed by our clock.
+	// The same, where the reset is a time between Date and now.
 	staleIfPast = 45 * time.Second
 )
 
@@ -161,7 +161,7 @@ func (r *reply) replayed(throttled bool) bool {
 		switch {
 		case d.has&anyReset == 0:
 			continue
-		case d.spent() && !throttled && d.absolute:
+		case d.spent() && !throttled && d.absolute && d.reset > 0:
 			stale = staleIfPast
 		case d.spent() && !throttled:
 			stale = staleIfSpent

@@ -246,6 +246,7 @@ func TestServerClockMayBeOff(t *testing.T) {
 		check(t, 403, dated(date, 0, 2*time.Second), "", "throttled unapplied wait 2s 0 left for 2s")
 	}
 	check(t, 200, dated(now.Add(-10*time.Minute), 1, time.Minute), "", "1 left for 1m0s")
+	check(t, 200, dated(now.Add(-10*time.Minute), 0, 0), "", "0 left")
 	check(t, 200, dated(now.Add(-30*time.Second), 0, 2*time.Second), "", "0 left for 2s")
 	check(t, 429, dated(now.Add(-10*time.Minute), 0, time.Minute), "", "throttled unapplied wait 1m0s 0 left for 1m0s")
 }
