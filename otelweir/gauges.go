@@ -146,14 +146,13 @@ func (o *Observer) readPartition(r readings, key string, p *weir.PartitionStats)
 
 func (o *Observer) readLimits(r readings, key string, limits []weir.LimitStats) {
 	for _, l := range limits {
-		limit, err := quota.Parse(l.Limit)
 		// A leaky bucket holds about one call however busy it is, and would read as idle.
-		if limit = limit.Resolved(); err != nil || limit.Algorithm == quota.LeakyBucket {
+		if l.Limit.Algorithm == quota.LeakyBucket {
 			continue
 		}
 		// Slots that are booked ahead can take a token bucket past its burst.
-		used := min(float64(l.Used)/float64(cmp.Or(limit.Burst, limit.Count)), 1)
-		r.add(limitUtilization, used, key, attrLimit.String(o.limits.admit(l.Limit)), attrRoute.String(l.Route))
+		used := min(float64(l.Used)/float64(cmp.Or(l.Limit.Burst, l.Limit.Count)), 1)
+		r.add(limitUtilization, used, key, attrLimit.String(o.limits.admit(l.Limit.String())), attrRoute.String(l.Route))
 	}
 }
 

@@ -33,7 +33,7 @@ const (
 	dropAfter
 	cutAfter     // the reply's body breaks off
 	gatewayAfter // a proxy's 502, which is not JSON
-	stall // applies the charge long after the attempt has timed out
+	stall        // applies the charge long after the attempt has timed out
 	faults
 )
 
