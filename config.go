@@ -115,6 +115,8 @@ type Config struct {
 // Learning says how replies set the pace. Whatever it says, a wait that the
 // server states is obeyed and no configured limit is exceeded.
 type Learning struct {
+	_ [0]func() // not comparable, so that fields of any type can be added
+
 	// Disabled ignores stated budgets and infers no pace from refusals.
 	Disabled bool
 
@@ -130,6 +132,8 @@ type Learning struct {
 // Breaker says when a key's circuit opens. While it is open, calls fail at once
 // with [ErrCircuitOpen]; after the cool-down one call probes the server.
 type Breaker struct {
+	_ [0]func() // not comparable, so that fields of any type can be added
+
 	// Disabled keeps the circuit closed.
 	Disabled bool
 
@@ -256,7 +260,10 @@ func (c *Config) forShaper(o *observer) *admit.Config {
 		NoLearning:    c.Learning.Disabled,
 		NoProbing:     c.Learning.NoProbing,
 		Reserve:       c.Learning.Reserve,
-		Breaker:       admit.Breaker(c.Breaker),
+		Breaker: admit.Breaker{
+			Disabled: c.Breaker.Disabled, FailureRatio: c.Breaker.FailureRatio, MinCalls: c.Breaker.MinCalls,
+			Cooldown: c.Breaker.Cooldown, MaxCooldown: c.Breaker.MaxCooldown,
+		},
 	}
 	if c.Store != nil {
 		cfg.Backend = c.Store.Backend()

@@ -20,6 +20,7 @@ import (
 	"github.com/weir/weir/internal/store"
 	"github.com/weir/weir/internal/storetest"
 	"github.com/weir/weir/queue"
+	"github.com/weir/weir/quota"
 	"github.com/weir/weir/retry"
 )
 
@@ -231,7 +232,7 @@ func TestStatsSayWhyCallsWait(t *testing.T) {
 		shown  func(weir.KeyStats) bool
 	}{
 		{weir.ConstraintLimit, "1/m", []string{"100/s burst 100", "1/m"}, replyOK, func(k weir.KeyStats) bool {
-			return slices.Contains(k.Limits, weir.LimitStats{Limit: "1/m", Count: 1, Used: 1})
+			return slices.Contains(k.Limits, weir.LimitStats{Limit: quota.PerMinute(1).Resolved(), Used: 1})
 		}},
 		{weir.ConstraintHold, "wait", nil, replyStatus(429, "Retry-After", "30"), func(k weir.KeyStats) bool {
 			return k.Partitions[0].Hold.Round(time.Second) == 30*time.Second

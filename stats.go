@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/admit"
+	"github.com/weir/weir/quota"
 )
 
 // KeyStats is a snapshot of one key, as this replica sees it.
@@ -41,10 +42,9 @@ type PartitionStats struct {
 // For a bucket, Used is its level: a busy leaky bucket holds about one call, and
 // a token bucket is full at its burst.
 type LimitStats struct {
-	Limit string // as quota.Parse reads it, such as "100/s"
-	Route string // the pattern, for a route's limit
-	Count int64  // what the limit allows
-	Used  int64  // what now counts against it
+	Limit quota.Limit // with its defaults resolved
+	Route string      // the pattern, for a route's limit
+	Used  int64       // what now counts against it
 }
 
 // BudgetStats is what is thought to be left of a budget that the server stated.

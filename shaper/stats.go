@@ -97,7 +97,7 @@ func (s *shaper) partitionStats(p *partition, now micros) admit.PartitionStats {
 func limitStats(meters []*meter, route string) (stats []admit.LimitStats) {
 	for _, m := range meters {
 		if !m.guard {
-			stats = append(stats, admit.LimitStats{Limit: m.limit.String(), Route: route, Count: m.limit.Count, Used: int64(math.Ceil(m.counter.Used))})
+			stats = append(stats, admit.LimitStats{Limit: m.limit, Route: route, Used: int64(math.Ceil(m.counter.Used))})
 		}
 	}
 	return stats

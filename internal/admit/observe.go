@@ -1,6 +1,10 @@
 package admit
 
-import "time"
+import (
+	"time"
+
+	"github.com/weir/weir/quota"
+)
 
 // Change is the kind of an [Event].
 type Change uint8
@@ -79,9 +83,8 @@ type PartitionStats struct {
 
 // LimitStats is a configured limit's use, as of the last draw on it.
 type LimitStats struct {
-	Limit string
+	Limit quota.Limit
 	Route string // the pattern, for a route's limit
-	Count int64
 	Used  int64
 }
 
