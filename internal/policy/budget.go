@@ -49,6 +49,12 @@ type Budget struct {
 	Own    float64 `json:"own"`             // our Mark when the window began
 	Others float64 `json:"others,omitzero"` // units a second that they take
 
+	// The last reading of a full budget, against which a refill shows.
+	Began Micros  `json:"began,omitzero"`
+	Base  float64 `json:"base,omitzero"`
+
+	Early   bool `json:"early,omitzero"`   // the server rounds resets down
+	Refills bool `json:"refills,omitzero"` // the last reset brought all of it back
 	Timed   bool `json:"timed,omitzero"`   // the server states resets
 	Rolling bool `json:"rolling,omitzero"` // a bucket, a sliding log or a sliding counter
 	Drips   bool `json:"drips,omitzero"`   // and it refills before its reset
@@ -86,7 +92,13 @@ func (b *Budget) Read(plan *store.Plan, r *Reading) bool {
 // and once by measuring against its Date.
 func (b *Budget) reset(r *Reading) (reset, slop Micros) {
 	b.Timed = b.Timed || r.Reset > 0
+	if b.Timed && r.Reset == 0 && !b.Rolling && r.Remaining < b.Limit/2 && r.Now < b.End+store.Second && !b.Early {
+		// The reset has come and the window has not ended.
+		b.Early, b.End = true, b.End+store.Second
+	}
 	switch {
+	case b.Early:
+		return r.Reset + store.Second, 2 * store.Second
 	case r.Reset > 0 && wholeSeconds(r.Reset):
 		return r.Reset, 2 * store.Second
 	case r.Reset > 0:
@@ -109,12 +121,16 @@ func (b *Budget) follow(r *Reading, reset, slop Micros, first bool) {
 	end, ceiling := r.Now+reset, r.Mark+r.Remaining
 	full := r.Remaining+r.Cost >= refilled*b.Limit
 	jumped := r.Now >= b.End-slop && ceiling > b.Ceiling+max(b.Limit/4, 1) && !b.Rolling
+	if first || r.Remaining+r.Cost >= b.Limit {
+		b.Began, b.Base = r.At, ceiling
+	}
 
 	switch {
 	case first || r.At >= b.End || r.At+reset-slop > b.End || jumped:
 		if first || full {
 			b.Span = 0
 		}
+		b.Refills = !first && full && !b.Rolling
 		b.Rolling = !first && !full
 		b.Drips = b.Rolling && !b.Firm && reset > b.Span/2
 		used, sent := max(b.Limit-r.Remaining, r.Cost), r.Mark-b.Mark
@@ -150,7 +166,7 @@ func (b *Budget) follow(r *Reading, reset, slop Micros, first bool) {
 func (b *Budget) plan(p *store.Plan, r *Reading, reset Micros) {
 	latency := r.Now - r.At
 	unit := b.Span / Micros(b.Limit)
-	next := store.Plan{Seq: r.Seq, Resume: b.End, Gap: max(min(unit, store.Second), 3*latency/2, 20*store.Millisecond)}
+	next := store.Plan{Seq: r.Seq, Resume: b.End + 2*store.Millisecond, Gap: max(min(unit, store.Second), 3*latency/2, 20*store.Millisecond)}
 
 	var left float64
 	if b.Rolling {
@@ -199,7 +215,11 @@ func (b *Budget) earn(r *Reading, interval Micros, most float64) {
 func (b *Budget) spread(r *Reading, left float64) (float64, Micros) {
 	latency, time := r.Now-r.At, max(b.End-r.At, 0)
 	aim, scouts := time, 0.0
-	if r.Reset > 0 && wholeSeconds(r.Reset) {
+	if !b.Refills && b.Limit >= 20*r.Cost && r.Reset > 0 && r.Reset <= farOff {
+		// If the window slides, the call that finds out needs room.
+		left -= r.Cost
+	}
+	if b.Early || r.Reset > 0 && (wholeSeconds(r.Reset) || b.Span > 3*store.Second) {
 		// The window may close a second before End, so be done by then. A few
 		// calls stay back to find out when, since some servers start the next
 		// window only at the next call.
@@ -236,7 +256,11 @@ func (b *Budget) rollingInterval(r *Reading, left float64, reset Micros) Micros 
 		even *= 1 - min(Micros(4*max(left-2, 0)/b.Limit), store.Second/b.Span, 0.5)
 	}
 	spread := reset / Micros(max(left, 0)+1)
+	age := r.At - b.Began
 	switch {
+	case b.untilFull(reset) && age < b.Span && b.Ceiling-b.Base < float64(age/even)/2:
+		// Nothing has come back yet, and in a log nothing will for a whole span.
+		return max(even, (b.Span-age)/Micros(max(left-1, 1)))
 	case b.Drips:
 		return min(even, spread)
 	case reset > 2*store.Second+2*even && !b.untilFull(reset):

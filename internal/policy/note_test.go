@@ -16,7 +16,8 @@ const (
 		"circuit":{"until":14,"cooldown":15},
 		"budgets":[{"name":"search","unit":"tokens","window":60,"size":31,"limit":32,"route":[1,2,3,4,5,6],"depth":1}]}}`
 	storedBudget = `{"v":1,"state":{"limit":100,"ceiling":90,"end":60,"span":59,"credit":45,"at":1,"now":2,"mark":3,
-		"opened":4,"first":91,"own":5,"others":0.5,"timed":true,"rolling":true,"drips":true,"firm":true}}`
+		"opened":4,"first":91,"own":5,"others":0.5,"began":6,"base":92,
+		"early":true,"refills":true,"timed":true,"rolling":true,"drips":true,"firm":true}}`
 )
 
 func TestFirstFormatIsReadWhole(t *testing.T) {
@@ -35,7 +36,8 @@ func TestFirstFormatIsReadWhole(t *testing.T) {
 	})
 	checkStored(t, storedBudget, Budget{
 		Limit: 100, Ceiling: 90, End: 60, Span: 59, Credit: 45, At: 1, Now: 2, Mark: 3,
-		Opened: 4, First: 91, Own: 5, Others: 0.5, Timed: true, Rolling: true, Drips: true, Firm: true,
+		Opened: 4, First: 91, Own: 5, Others: 0.5, Began: 6, Base: 92,
+		Early: true, Refills: true, Timed: true, Rolling: true, Drips: true, Firm: true,
 	})
 }
 
