@@ -10,6 +10,31 @@ import (
 	"github.com/weir/weir/quota/redisquota"
 )
 
+func TestFleetIdleKeyLearnsThatAnOutageIsOver(t *testing.T) {
+	paceAlone(t, func(r *paceRig) {
+		server := redistest.StartVirtual(r)
+		shared, err := redisquota.New(server.Client(), redisquota.Config{})
+		if err != nil {
+			r.Fatal(err)
+		}
+		defer shared.Close()
+		r.store = shared
+		tr := r.replica(weir.Config{}, "100/s")
+		defer tr.Close()
+		r.succeeds(r.ctx, tr, "/", time.Second)
+		server.Freeze()
+		r.succeeds(r.ctx, tr, "/", time.Second)
+		if !tr.Stats()[0].StoreDown {
+			r.Error("the store is not reported down while it is frozen")
+		}
+		server.Thaw()
+		time.Sleep(10 * time.Second)
+		if tr.Stats()[0].StoreDown {
+			r.Error("the store is still reported down")
+		}
+	})
+}
+
 func TestFleetLeavesNothingOfDepartedReplicasAndAccountsInRedis(t *testing.T) {
 	paceAlone(t, func(r *paceRig) {
 		server := redistest.StartVirtual(r)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/storetest"
 	"github.com/weir/weir/weirtest"
 )
 
@@ -111,6 +112,18 @@ func TestFleetReplicaWithOnlyLimitedCallsCostsOthersNothing(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestFleetServesManyLimitedAccountsThroughADistantStore(t *testing.T) {
+	paceAlone(t, func(r *paceRig) {
+		r.store = &storetest.Shared{Latency: 2 * time.Millisecond}
+		tr := r.replica(weir.Config{Partition: paceByAccount, PartitionLimits: paceTiers(r.limits("10/s"))}, "1000/s")
+		for account := range 20 {
+			r.busy(r.ctx, tr, fmt.Sprint("/?", account), 4)
+		}
+		time.Sleep(5 * time.Second)
+		r.between("sent", len(r.log()), 980, 1000)
+	})
 }
 
 func TestFleetGivesOneBusyReplicaTheWholeLimit(t *testing.T) {

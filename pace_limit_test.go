@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+	_ "time/tzdata" // for hosts without a zone database
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/weirtest"
@@ -200,6 +201,27 @@ func TestPaceNeverOverfillsAWindow(t *testing.T) {
 					time.Sleep(idle)
 				}
 				r.between("most in a window", r.log().peak(tc.window), 0.98*float64(tc.n), float64(tc.n))
+			})
+		})
+	}
+}
+
+func TestPaceDaysFollowTheirZoneAcrossAClockChange(t *testing.T) {
+	zone, err := time.LoadLocation("America/New_York")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, start := range []time.Time{time.Date(2000, time.April, 1, 0, 0, 0, 0, zone), time.Date(2000, time.October, 28, 0, 0, 0, 0, zone)} {
+		t.Run(start.Month().String(), func(t *testing.T) {
+			paceBoth(t, func(r *paceRig) {
+				time.Sleep(time.Until(start))
+				r.busy(r.ctx, r.replica(weir.Config{MaxWait: -1}, "3/day America/New_York"), "/", 2)
+				time.Sleep(time.Until(start.AddDate(0, 0, 3).Add(-time.Second)))
+				r.between("in all", len(r.log()), 9, 9)
+				for day := range 3 {
+					midnight := start.AddDate(0, 0, day).Sub(r.start)
+					r.between("just after midnight", len(r.log().during(midnight, midnight+time.Second)), 3, 3)
+				}
 			})
 		})
 	}

@@ -84,6 +84,23 @@ func TestPaceUrgentCallsOfAnotherAccountStarveNoBulkWork(t *testing.T) {
 	}
 }
 
+func TestPaceUrgentCallWakesWhenItsRouteHasRoom(t *testing.T) {
+	paceBoth(t, func(r *paceRig) {
+		r.serve = paceStream
+		cfg := weir.Config{Partition: paceByAccount, Routes: []weir.Route{{Pattern: "/pay", Limits: r.limits("1 concurrent")}}}
+		fleet := r.fleet(2, cfg, "50/s")
+		resp, err := r.open(r.ctx, fleet[1], "/pay")
+		if err != nil {
+			r.Fatal(err)
+		}
+		defer resp.Body.Close()
+		r.busy(weir.WithPriority(r.ctx, queue.Low), fleet[0], "/bulk?account", 10)
+		time.Sleep(110 * time.Millisecond)
+		time.AfterFunc(time.Second, func() { resp.Body.Close() })
+		r.succeeds(weir.WithPriority(r.ctx, queue.High), fleet[0], "/pay", 1100*time.Millisecond)
+	})
+}
+
 func TestPaceTenantsTakeTurns(t *testing.T) {
 	for _, small := range []string{"/small", "/small/route", "/small?account"} {
 		t.Run(small[1:], func(t *testing.T) {

@@ -55,7 +55,7 @@ func (s *shaper) estimate(l *lane, w *waiter, now micros) (due micros, cause *ga
 		}
 		units := float64(ahead) * float64(l.key.weight)
 		if m.unit != "" {
-			units = l.backlog(m, ahead)
+			units = l.reserved(m, ahead)
 		} else if m.gate.keyWide {
 			units += float64(rivals)
 		}
@@ -81,9 +81,9 @@ func (w *waiter) unfettered() bool {
 		!slices.ContainsFunc(l.meters, func(m *meter) bool { return !m.gate.keyWide })
 }
 
-// backlog returns what the first n calls of l will take from m, which counts a
+// reserved returns what the first n calls of l will take from m, which counts a
 // named unit, before another can go; or 0 if that cannot be told.
-func (l *lane) backlog(m *meter, n int) float64 {
+func (l *lane) reserved(m *meter, n int) float64 {
 	if m.refunded || n == 0 || n < l.waiting.Len() {
 		return 0
 	}

@@ -104,7 +104,7 @@ func (s *shaper) prepare(l *lane, costs []admit.Cost, want, rank int, now micros
 		c := &d.Counters[len(d.Counters)-1]
 		c.Cost, c.Unspaced = m.cost(costs), l.key.rush
 		if m.zone != nil {
-			c.Edge = m.edge(now + s.offset)
+			c.Edge = m.edge(now+s.offset, s.reach())
 		}
 		if s.link != nil && m.limit.Period > 0 {
 			// Part of the margin goes to a slot's way back from the store.
@@ -115,6 +115,14 @@ func (s *shaper) prepare(l *lane, costs []admit.Cost, want, rank int, now micros
 	d.Partition, d.Want, d.Rank, d.Waited = p.id, want, rank, true
 	d.Seq, d.Wasted, d.Waste = p.seq, p.wasted, p.waste
 	p.wasted, p.waste = p.wasted+p.waste, 0
+}
+
+// reach returns how far ahead a draw may book a slot.
+func (s *shaper) reach() micros {
+	if s.link == nil {
+		return 0
+	}
+	return s.slack() + s.draw.Lead + horizon + soon
 }
 
 // absorb takes in the draw's result, and returns how many slots it brought.
@@ -144,7 +152,7 @@ func (s *shaper) absorb(now micros) int {
 	switch {
 	case d.slot.probe != nil && (n > 0 || d.Bound == len(d.meters)-1):
 		s.probeDrawn(d.slot.probe, n > 0, now)
-	case d.Bound >= 0 && d.Want > 0:
+	case d.Bound >= 0 && d.Want > 0 && !d.borrowing:
 		s.bound(l, d.meters[d.Bound], now)
 	}
 	if p.learned.Lapsed(d.Now, p.seq, !s.cfg.NoProbing) {
@@ -166,11 +174,14 @@ func (s *shaper) bound(l *lane, m *meter, now micros) {
 	}
 	l.soft, g.costly = g.soft, c.Cost > 1 && c.Kind != store.Leaky && len(d.Slots) == 0
 	g.until, g.due, g.rank = min(d.Back-s.offset, forever), d.Due-s.offset, d.Rank
-	if len(d.Slots) > 0 {
+	switch {
+	case len(d.Slots) > 0:
 		g.due, g.until = g.until, max(g.until+s.link.respite(), 1)
-	} else if s.link != nil && s.link.outdated(m, d.Bound) {
+	case s.link == nil:
+	case s.link.outdated(m, d.Bound):
 		g.until = 1
-	} else if s.link != nil && !c.Wide {
+	case !c.Wide:
+		// Ask again when the wide limits will be booked up to this one's slot.
 		g.until = min(g.until, max(g.due-d.booked(), now+soon/4))
 	}
 	s.rearm(g, now)

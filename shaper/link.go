@@ -34,7 +34,8 @@ type link struct {
 	owed       []*lane // awake and owed a turn, unless they have had it since
 	briskUntil micros  // until then, batches are halved for a narrow limit's sake
 
-	lender *lane // the last to book slots
+	lender *lane  // the last to book slots,
+	asked  micros // and when it asked for them
 
 	dirty   []*lane // lanes with news, some perhaps told since
 	flushAt micros  // when they must be told; 0: none
@@ -173,8 +174,9 @@ func (k *link) prepare(l *lane, w *waiter, now micros) {
 	}
 	// A slot must still be fresh when a distant store's reply arrives.
 	d.Lead, d.Horizon = micros(int64(max(k.trip.mean-maxLate/2, 0))), horizon
-	at, borrowing := k.lendable(l, w, now)
-	if d.borrowing = borrowing; borrowing {
+	var at micros
+	if at, d.borrowing = k.lendable(l, w, now); d.borrowing {
+		// With no horizon, the store grants that very instant or nothing.
 		want, l.spare = 1, 0
 		d.Lead, d.Horizon = micros(int64(at-s.offset-now-k.trip.mean)), 0
 	}
@@ -185,7 +187,8 @@ func (k *link) prepare(l *lane, w *waiter, now micros) {
 	if l.key.units != "" {
 		d.slot.owner = w
 	}
-	if d.Span, d.Spare = soon, 0; now < k.briskUntil {
+	d.Span, d.Spare = soon, 0
+	if now < k.briskUntil {
 		d.Span /= 2
 	}
 	if want > 0 && d.slot.probe == nil {
@@ -212,18 +215,21 @@ func (k *link) absorb(l *lane, sent, now micros) {
 	}
 
 	hurried := now-l.served < maxLate
+	alone := d.Seq == l.part.seq+float64(len(d.Slots))
 	n := s.absorb(now)
 	if d.Want > 0 || d.Leave {
 		l.ticket = n < d.Want && d.Bound >= 0
 	}
 	switch {
-	case n == 0:
 	case d.borrowing:
 		k.borrow(l, now)
-	default:
+	case n > 0:
 		k.keep(l, now)
 		k.planSpare(l, hurried)
-		k.lender = l
+		k.lender, k.asked = l, sent
+		if alone {
+			k.foresee(now)
+		}
 	}
 	k.adopt(l, now)
 	if !s.stillGood(l, &d.slot, now) {

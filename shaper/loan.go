@@ -16,9 +16,9 @@ func (k *link) lendable(l *lane, w *waiter, now micros) (at micros, ok bool) {
 	if w == nil || from == nil || k.down || len(l.slots) > 0 || len(s.meters) == 0 {
 		return 0, false
 	}
-	// A slot drawn while w was waiting is the lower priority's rightful turn.
+	// A slot asked for while w was waiting is the lower priority's rightful turn.
 	head := from.waiting.Head()
-	if head == nil || head.Priority >= w.item.Priority || w.arrived < from.served || from.lent >= starving {
+	if head == nil || head.Priority >= w.item.Priority || w.arrived < k.asked || from.lent >= starving {
 		return 0, false
 	}
 	if c, _ := s.barrier(l.part, now); c != nil || l.key.weight != from.key.weight || l.key.units+from.key.units != "" {
@@ -39,6 +39,11 @@ func (l *lane) slotFrom(at micros) int {
 // borrow joins the slot just drawn for l to one of the lender's.
 func (k *link) borrow(l *lane, now micros) {
 	s, from := k.s, k.lender
+	if len(s.draw.Slots) == 0 {
+		// An ordinary draw follows, which takes a place in the store's line.
+		k.lender = nil
+		return
+	}
 	var sl slot
 	s.fill(&sl, l, 0)
 	i := from.slotFrom(sl.at - store.Millisecond)

@@ -120,9 +120,14 @@ func (m *meter) configure(name string, l quota.Limit, text string, guard bool) {
 	}
 }
 
-// edge returns the end of the window that holds now, a time on the store's
-// clock. It follows the zone's own clock across a change of offset.
-func (m *meter) edge(now micros) micros {
+// edge returns the end of the window that a draw at now may open, both on the
+// store's clock. It follows the zone's own clock across a change of offset.
+func (m *meter) edge(now, reach micros) micros {
+	if m.limit.Period > time.Hour {
+		// Such windows differ in length, so when a slot is booked beyond the end
+		// of this one, the store cannot work out the end of the next.
+		now += reach
+	}
 	t := time.UnixMicro(int64(now)).In(m.zone)
 	_, offset := t.Zone()
 	period := m.limit.Period.Microseconds()

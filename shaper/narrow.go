@@ -46,19 +46,47 @@ func (k *link) markWide(l *lane) {
 	}
 }
 
+// backlog returns how long after a draw c has its next slot, if c is a bucket.
+func backlog(c *store.Counter) micros {
+	switch c.Kind {
+	case store.Leaky:
+		return micros(c.Used/c.Count) * c.Period
+	case store.Token:
+		return micros((c.Used+c.Cost-c.Burst)/c.Count) * c.Period
+	default:
+		return 0
+	}
+}
+
 // booked returns how far ahead the draw found its wide buckets booked.
 func (d *draw) booked() (ahead micros) {
 	for i := range d.Counters {
-		c := &d.Counters[i]
-		units := c.Used
-		if c.Kind == store.Token {
-			units += c.Cost - c.Burst
-		}
-		if c.Wide && (c.Kind == store.Leaky || c.Kind == store.Token) {
-			ahead = max(ahead, micros(units/c.Count)*c.Period)
+		if c := &d.Counters[i]; c.Wide {
+			ahead = max(ahead, backlog(c))
 		}
 	}
 	return min(ahead, horizon)
+}
+
+// foresee shuts the gates of narrow buckets until their next slots, sparing the
+// exchange that the store would refuse. That exchange also takes a ticket, so
+// this is only for a replica that has had its partition to itself.
+func (k *link) foresee(now micros) {
+	s, d := k.s, &k.s.draw
+	// With nothing wide, slots are booked ahead. Under a busy key, it is the
+	// refusal that gets a lane there on time.
+	wide := slices.ContainsFunc(d.Counters, func(c store.Counter) bool { return c.Wide })
+	if !wide || slices.ContainsFunc(s.meters, func(m *meter) bool { return m.gate.until > now-soon }) {
+		return
+	}
+	for i, m := range d.meters {
+		if c := &d.Counters[i]; !c.Wide && m.limit.Period > 0 && m.unit == "" && c.Kind == store.Leaky && backlog(c) > soon {
+			g := &m.gate
+			g.due, g.rank = d.Now+backlog(c)-s.offset, d.Rank
+			g.until = g.due - d.Lead - k.trip.mean/2
+			s.rearm(g, now)
+		}
+	}
 }
 
 // owe lets l keep its turn at the key's limits, if a narrow one has refused it
@@ -103,6 +131,14 @@ func (k *link) remind(l *lane) {
 		l.reminded = true
 		k.owed = append(k.owed, l)
 	}
+}
+
+// forgetOwed drops the lanes that have no calls from the list of those owed.
+func (k *link) forgetOwed() {
+	k.owed = slices.Clone(slices.DeleteFunc(k.owed, func(l *lane) bool {
+		l.reminded = l.waiting.Len() > 0
+		return !l.reminded
+	}))
 }
 
 // outOfTurn returns a lane that may draw although its equals must wait at the

@@ -155,6 +155,9 @@ func (s *shaper) allLanes(yield func(*lane) bool) {
 // can go. Nothing goes while that would lift a hold or refill a limit.
 func (s *shaper) sweep(now micros) (idle bool) {
 	s.closeTab()
+	if s.link != nil {
+		s.link.forgetOwed()
+	}
 	before := len(s.partitions)
 	for name, p := range s.partitions {
 		for _, l := range p.lanes {

@@ -142,7 +142,8 @@ func (s *shaper) notice(n store.Notice) {
 	s.mu.Lock()
 	defer s.unlock()
 	k := s.link
-	if n.Key == "" && s.queue.Len() == 0 {
+	// Only an exchange would show an idle key that an outage is over.
+	if n.Key == "" && s.queue.Len() == 0 && !k.down {
 		return
 	}
 	p := k.partitions[n.Partition]
@@ -162,13 +163,13 @@ func (s *shaper) notice(n store.Notice) {
 		for _, p := range s.partitions {
 			k.refresh(p, false)
 		}
+		if k.down {
+			k.refreshKey()
+		}
 	case p != nil && n.News&^store.Freed != 0:
 		k.refresh(p, true)
 	case n.News&store.KeyChanged != 0:
-		for _, p := range s.partitions {
-			k.refresh(p, true)
-			break
-		}
+		k.refreshKey()
 	}
 	s.pump(s.g.now())
 }
@@ -187,6 +188,14 @@ func (s *shaper) openLimits(p *partition) {
 	}
 	if p != nil {
 		openAll(p.meters)
+	}
+}
+
+// refreshKey asks the store about the key, through any of its partitions.
+func (k *link) refreshKey() {
+	for _, p := range k.partitions {
+		k.refresh(p, true)
+		return
 	}
 }
 
