@@ -240,6 +240,11 @@ func (s *tally) adjust(c *Counter, a Adjustment, now Micros) {
 	case Leaky, Token:
 		owed := max(s.debt-max(now-s.at, 0), 0)
 		back := c.span(-a.Units)
+		if c.Kind == Token && a.Unused {
+			// But for this slot, the refill between it and the latest might have
+			// overflowed the bucket. Giving that back would add to the burst.
+			back = max(back-max(s.at-a.At, 0), 0)
+		}
 		s.debt -= min(back, owed)
 		if c.Kind == Leaky && back > owed {
 			s.credit = min(s.credit+float64((back-owed)/c.interval()), c.Count)

@@ -42,8 +42,8 @@ func (m Micros) Duration() time.Duration {
 
 // Backend is a store that several replicas share.
 type Backend interface {
-	// Exchange runs x atomically and fills in its results. It returns within
-	// the backend's own timeout, and keeps no reference to x. A shaper has one
+	// Exchange runs x atomically and fills in its results. It gives up on
+	// a silent store by itself, and keeps no reference to x. A shaper has one
 	// exchange under way at a time.
 	Exchange(ctx context.Context, x *Exchange) error
 	// Watch calls f with every notice until stop returns. f does not block.
@@ -181,8 +181,9 @@ type Counter struct {
 
 // An Adjustment charges (or, if negative, refunds) units for the slot at At.
 type Adjustment struct {
-	At    Micros
-	Units float64
+	At     Micros
+	Units  float64
+	Unused bool `json:",omitzero"` // the slot went unused, rather than costing less
 }
 
 // A Plan says how to spend a budget that the server stated. Free and Ceiling

@@ -157,6 +157,15 @@ var counting = []scenario{
 		s.at(1000).do(ask(1), c, 1000)
 		s.do(ask(1), adjusted(c, -1))
 	}},
+	{"an unused slot's refund does not add to a token bucket's burst", func(s *stage) {
+		c := perSecond(store.Token, 4)
+		unused := adjusted(c, -1)
+		unused[0].Adjust[0].Unused = true
+		s.do(ask(2), c, 0, 0)
+		expect(s, "use", s.do(ask(0), unused).Counters[0].Used, 1)
+		s.at(250).do(ask(9), c, 250, 250, 250, 250)
+		expect(s, "due", since(s.do(ask(1), unused).Due), 500)
+	}},
 	{"spare slots are given only if due at once", func(s *stage) {
 		x := book("a", 1)
 		x.Spare = 2

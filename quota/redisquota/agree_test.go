@@ -87,7 +87,7 @@ func anyExchange(t *rapid.T, last store.Exchange, counters []store.Counter, now 
 			c.Plan, c.Used = anyPlan(t, now), oneOf(t, "used", 0.0, 6)
 		}
 		if len(last.Slots) > 0 && rapid.Bool().Draw(t, "adjust") {
-			c.Adjust = []store.Adjustment{{At: last.Slots[0], Units: oneOf(t, "units", -1.0, -4, 2)}}
+			c.Adjust = []store.Adjustment{{At: last.Slots[0], Units: oneOf(t, "units", -1.0, -4, 2), Unused: oneOf(t, "unused", false, true)}}
 		}
 		x.Counters = append(x.Counters, c)
 	}

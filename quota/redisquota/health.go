@@ -83,11 +83,11 @@ func (s *Store) awaitRedis(key string, sweep <-chan time.Time) bool {
 // first would take the whole limit while the others still took their shares.
 func (s *Store) probe(key string, began time.Time) (time.Duration, error) {
 	node := []string{s.layout.Record(key) + fleet.RejoinSuffix}
-	if _, err := s.run(s.ctx, max(patience, s.cfg.Timeout), rejoinScript, node, 0); err != nil || s.cfg.Outage != KeepShare {
+	if _, err := s.run(s.ctx, max(patience, s.cfg.Timeout), 1, rejoinScript, node, 0); err != nil || s.cfg.Outage != KeepShare {
 		return 0, err
 	}
 	settle := min(time.Since(began), maxSettle)
-	reply, err := s.run(s.ctx, s.cfg.Timeout, rejoinScript, []string{s.layout.Rejoin()}, settle.Milliseconds())
+	reply, err := s.run(s.ctx, s.cfg.Timeout, 1, rejoinScript, []string{s.layout.Rejoin()}, settle.Milliseconds())
 	wait, _ := reply.(int64)
 	return min(time.Duration(wait)*time.Millisecond, maxSettle), err
 }

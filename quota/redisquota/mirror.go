@@ -92,6 +92,13 @@ func (m *mirror) now() store.Micros {
 	return m.clock + store.Micros(time.Since(m.heardAt).Microseconds())
 }
 
+// unanswered reports whether Redis has yet to answer for this key.
+func (m *mirror) unanswered() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.replicas == 0
+}
+
 // hear notes an exchange that Redis answered.
 func (m *mirror) hear(x *store.Exchange, seq float64, replicas int) {
 	// The first answer, and the first after a loss or an outage, only sets the

@@ -65,6 +65,7 @@ func (s *Store) relay(sub *redis.PubSub) {
 		pinged = err != nil
 		switch received := received.(type) {
 		case *redis.Subscription:
+			s.answers.Add(1)
 			s.notify(store.Notice{}) // whatever was published before is lost
 		case *redis.Message:
 			if n, ok := fleet.ParseNotice(received.Payload); ok {

@@ -2,7 +2,7 @@ package redisquota_test
 
 import (
 	"errors"
-	"strings"
+	"os"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -132,7 +132,7 @@ func TestAHungRedisCostsOneTimeout(t *testing.T) {
 		began := time.Now()
 		for _, key := range []string{"warm", "warm", "other", "another"} {
 			x := draw(t, b, key, "a", allowance(100), 1)
-			if len(x.Slots) != 1 || !x.Degraded || !strings.Contains(x.Cause.Error(), "no answer from Redis within 100ms") {
+			if len(x.Slots) != 1 || !x.Degraded || !errors.Is(x.Cause, os.ErrDeadlineExceeded) {
 				t.Errorf("key %s: %+v", key, x.Result)
 			}
 		}

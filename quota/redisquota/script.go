@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed" // for the scripts
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -38,14 +39,16 @@ type once struct{ *redis.Cmd }
 func (once) NoRetry() bool { return true }
 
 // run runs a script at most once. It gives up on the reply after timeout, which
-// a client left to itself does not: by default it ignores its context.
-func (s *Store) run(ctx context.Context, timeout time.Duration, sc script, keys []string, args ...any) (any, error) {
+// a client left to itself does not: by default it ignores its context. If
+// Redis has answered anything else meanwhile, it waits for that many timeouts.
+func (s *Store) run(ctx context.Context, timeout time.Duration, timeouts int, sc script, keys []string, args ...any) (any, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	done := make(chan *redis.Cmd, 1)
+	done, answers := make(chan *redis.Cmd, 1), s.answers.Load()
 	go func() {
 		cmd := s.eval(ctx, "evalsha", sc.hash, keys, args)
 		if redis.HasErrorPrefix(cmd.Err(), "NOSCRIPT") {
+			s.answers.Add(1)
 			cmd = s.eval(ctx, "eval", sc.source, keys, args)
 		}
 		done <- cmd
@@ -56,7 +59,7 @@ func (s *Store) run(ctx context.Context, timeout time.Duration, sc script, keys 
 	const parts = 4
 	timer := time.NewTimer(timeout / parts)
 	defer timer.Stop()
-	for range parts {
+	for part := 0; part < parts || part < parts*timeouts && s.answers.Load() != answers; part++ {
 		select {
 		case cmd := <-done:
 			return cmd.Result()
@@ -66,7 +69,7 @@ func (s *Store) run(ctx context.Context, timeout time.Duration, sc script, keys 
 			timer.Reset(timeout / parts)
 		}
 	}
-	return nil, fmt.Errorf("no answer from Redis within %v", timeout)
+	return nil, fmt.Errorf("no answer from Redis within %v: %w", timeout, os.ErrDeadlineExceeded)
 }
 
 func (s *Store) eval(ctx context.Context, verb, body string, keys []string, args []any) *redis.Cmd {
@@ -79,6 +82,8 @@ func (s *Store) eval(ctx context.Context, verb, body string, keys []string, args
 	cmd.SetFirstKeyPos(firstKey)
 	if err := s.client.Process(ctx, once{cmd}); err != nil {
 		cmd.SetErr(err)
+	} else {
+		s.answers.Add(1)
 	}
 	return cmd
 }

@@ -12,8 +12,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"reflect"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -46,9 +49,14 @@ type Config struct {
 const (
 	defaultTimeout  = 100 * time.Millisecond
 	defaultReplicas = 4
+	// turnsPerCPU keeps the exchanges under way within a client's default pool.
+	turnsPerCPU = 8
+	// firstTimeouts is how many timeouts a key's first exchange may last while
+	// Redis shows signs of life.
+	firstTimeouts = 5
 )
 
-var errClosed = errors.New("redisquota: store is closed")
+var errClosed = fmt.Errorf("redisquota: store is closed: %w", net.ErrClosed)
 
 // A Store counts in Redis. Put it in weir's Config; several Transports may use
 // one. It is safe for concurrent use.
@@ -61,6 +69,9 @@ type Store struct {
 	cancel   context.CancelFunc
 	running  sync.WaitGroup
 	failures chan string // the key whose exchange began an outage
+
+	turns   chan struct{} // holds a value for each exchange under way
+	answers atomic.Uint64 // counts Redis's signs of life
 
 	mu       sync.Mutex
 	down     error // why Redis counts as down, or nil
@@ -75,6 +86,8 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 	switch v := reflect.ValueOf(client); {
 	case client == nil || v.Kind() == reflect.Pointer && v.IsNil():
 		return nil, errors.New("redisquota: the Redis client is nil")
+	case v.Type() == reflect.TypeFor[*redis.Ring]():
+		return nil, errors.New("redisquota: a Ring's shards share no messages; use a single node, Sentinel or Cluster")
 	case err != nil:
 		return nil, fmt.Errorf("redisquota: Config.Prefix: %w", err)
 	case cfg.Timeout < 0:
@@ -90,6 +103,7 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 	s := &Store{
 		client: client, cfg: cfg, layout: layout,
 		failures: make(chan string, 1),
+		turns:    make(chan struct{}, turnsPerCPU*runtime.GOMAXPROCS(0)),
 		mirrors:  make(map[mirrorID]*mirror),
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
@@ -100,7 +114,7 @@ func New(client redis.UniversalClient, cfg Config) (*Store, error) {
 
 // Close ends the Store's subscription and background work; close the
 // Transports that use it first. The client stays open. A command that a hung
-// Redis has not answered ends with the client's own timeout, or its Close.
+// Redis has not answered ends with the client's own timeout.
 func (s *Store) Close() error {
 	s.cancel()
 	stopped := make(chan struct{})
@@ -126,13 +140,24 @@ func (b backend) Exchange(ctx context.Context, x *store.Exchange) error {
 	if b.ctx.Err() != nil {
 		return errClosed
 	}
+	// With many keys at once, waiting behind one another must not count against
+	// Redis. If it hangs, the first to time out frees all the rest.
+	b.turns <- struct{}{}
+	defer func() { <-b.turns }()
+
 	m, down := b.mirror(x)
 	if down == nil {
 		keys, args, err := b.encode(x, m)
 		if err != nil {
 			return err
 		}
-		reply, err := b.run(ctx, b.cfg.Timeout, exchangeScript, keys, args...)
+		// A first exchange may have to connect and load the script, and giving up
+		// on it means guessing a share of limits that others may have spent.
+		timeouts := 1
+		if m.unanswered() {
+			timeouts = firstTimeouts
+		}
+		reply, err := b.run(ctx, b.cfg.Timeout, timeouts, exchangeScript, keys, args...)
 		if err == nil {
 			err = decode(reply, x, m)
 		}

@@ -32,9 +32,9 @@ func TestNewNamesWhatIsWrong(t *testing.T) {
 			t.Errorf("got %v, want an error about %s", err, want)
 		}
 	}
-	for _, none := range []redis.UniversalClient{nil, (*redis.Client)(nil)} {
-		if _, err := redisquota.New(none, redisquota.Config{}); err == nil {
-			t.Errorf("a nil %T was accepted", none)
+	for _, unfit := range []redis.UniversalClient{nil, (*redis.Client)(nil), new(redis.Ring)} {
+		if _, err := redisquota.New(unfit, redisquota.Config{}); err == nil {
+			t.Errorf("an unfit %T was accepted", unfit)
 		}
 	}
 }

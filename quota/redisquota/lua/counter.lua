@@ -133,6 +133,7 @@ local function adjust(s, c, a)
     take(s, c, max(now, s.at), a.Units, false)
   elseif kind <= TOKEN then
     local owed, back = max(s.debt - max(now - s.at, 0), 0), -a.Units * c.interval
+    if kind == TOKEN and a.Unused then back = max(back - max(s.at - a.At, 0), 0) end
     s.debt = s.debt - min(back, owed)
     if kind == LEAKY and back > owed then
       s.credit = min(s.credit + (back - owed) / c.interval, c.Count)
