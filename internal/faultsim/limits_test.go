@@ -94,19 +94,18 @@ func (w *world) checkRate(s scope, l quota.Limit) string {
 			length -= into
 		}
 		used := -w.lateRefunds(l, s.attempts[:i], from.sent)
-		least, scale := math.Inf(1), 0.0
+		var scale float64
 		for _, a := range s.attempts[i:] {
 			if a.sent-from.sent >= length || aligned(l) && a.storeTime.Sub(from.storeTime) >= length {
 				break
 			}
 			used += a.cost(l)
 			for _, by := range s.scales(a) {
-				least, scale = min(least, by), max(scale, by)
+				scale = max(scale, by)
 			}
 			allowed := scaledCount(l, scale)
 			if l.Algorithm == quota.TokenBucket {
-				// A bucket keeps its debt as time, which is worth more calls at a higher rate.
-				allowed = int64(float64(l.Burst)*scale/least) + int64(float64(allowed)*float64(a.sent-from.sent+w.blur())/float64(l.Period))
+				allowed = l.Burst + int64(float64(allowed)*float64(a.sent-from.sent+w.blur())/float64(l.Period))
 			}
 			if used > allowed && used > w.loosened(l, allowed, from.sent, a.sent) {
 				return fmt.Sprintf("%d from %v to %v, where %d are allowed", used, from.sent, a.sent, w.loosened(l, allowed, from.sent, a.sent))
