@@ -73,7 +73,7 @@ func (l *ledger) remove(i int) {
 
 // merge joins the drafts of different families that describe one budget.
 func (l *ledger) merge() {
-	for i := 0; i < l.n; i++ {
+	for i := range l.n {
 		for j := i + 1; j < l.n; j++ {
 			if a, b := &l.drafts[i], &l.drafts[j]; a.repeats(b) || a.complements(b) {
 				a.absorb(b)
