@@ -70,12 +70,16 @@ func runReplica(in io.Reader, out io.Writer) error {
 	}
 
 	var calls, failed atomic.Int64
-	var calling sync.RWMutex // held for writing to keep the callers still
+	var calling sync.RWMutex // held for writing to keep the callers still, and to replace ctx
+	var ctx context.Context
+	var interrupt context.CancelFunc
+	renew := func() { ctx, interrupt = context.WithCancel(context.Background()) }
+	renew()
 	for range replicaCallers {
 		go func() {
 			for {
 				calling.RLock()
-				err := o.call(transport, calls.Add(1))
+				err := o.call(ctx, transport, calls.Add(1))
 				calling.RUnlock()
 				if err != nil {
 					failed.Add(1)
@@ -86,7 +90,9 @@ func runReplica(in io.Reader, out io.Writer) error {
 	}
 	for requests.Decode(&struct{}{}) == nil {
 		// Calls and connections come and go, and would hide a slow leak.
+		interrupt()
 		calling.Lock()
+		renew()
 		transport.CloseIdleConnections()
 		time.Sleep(quiesce)
 		heap, _ := memory()
@@ -100,12 +106,12 @@ func runReplica(in io.Reader, out io.Writer) error {
 }
 
 // call makes the nth call, to one of the keys that all replicas now use.
-func (o orders) call(transport http.RoundTripper, n int64) error {
+func (o orders) call(ctx context.Context, transport http.RoundTripper, n int64) error {
 	key := time.Now().UnixNano()/int64(keyEvery) + rand.Int64N(hotKeys)
 	if o.Keys > 0 {
 		key %= o.Keys
 	}
-	ctx, cancel := context.WithCancel(weir.WithTenant(context.Background(), strconv.FormatInt(n, 10)))
+	ctx, cancel := context.WithCancel(weir.WithTenant(ctx, strconv.FormatInt(n, 10)))
 	defer cancel()
 	if n%20 == 0 {
 		defer time.AfterFunc(rand.N(200*time.Millisecond), cancel).Stop()

@@ -39,7 +39,7 @@ func runSoak(t *testing.T, s *suite) {
 		churn = fmt.Sprintf("%d keys come round in turn, since only a run of %v can show idle keys being forgotten", orders.Keys, 2*forgotten)
 	}
 	s.say("%d processes share a real Redis for %v. Every call has a new tenant, and a few are cancelled, refused or fail. "+
-		"A key comes into use every %v; %s. The figures are the fleet's totals, with each replica's callers paused.", soakReplicas, length, keyEvery, churn)
+		"A key comes into use every %v; %s. The figures are the fleet's totals, with each replica's calls cancelled and its callers paused.", soakReplicas, length, keyEvery, churn)
 
 	var replicas []func() vitals
 	for range soakReplicas {
