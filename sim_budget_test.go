@@ -1,6 +1,7 @@
 package weir_test
 
 import (
+	"fmt"
 	"math"
 	"net/http"
 	"strconv"
@@ -68,6 +69,52 @@ func TestWindowThatStartsAtTheFirstCall(t *testing.T) {
 			capacity := w.limit * int64(30*time.Second/w.length)
 			if refused := window.refused.Load(); n < capacity*90/100 || refused > capacity/200 {
 				t.Errorf("%d of %d used, %d refused", n, capacity, refused)
+			}
+		})
+	}
+}
+
+func TestResetAsServersWriteIt(t *testing.T) {
+	const limit, length = 200, 20 * time.Second
+	for name, newServer := range map[string]func() func(http.Header) int{
+		"rounded down": func() func(http.Header) int {
+			w := &simWindow{limit: limit, length: length, end: time.Now().Add(length - 300*time.Millisecond)}
+			return func(h http.Header) int {
+				status := w.answer(nil, h)
+				h.Set("X-RateLimit-Reset", strconv.FormatInt(w.end.Unix(), 10))
+				return status
+			}
+		},
+		"the end of a sliding counter's window": func() func(http.Header) int {
+			var previous, used float64
+			end := time.Now().Add(length)
+			return func(h http.Header) int {
+				for ; !time.Now().Before(end); end = end.Add(length) {
+					previous, used = used, 0
+				}
+				left := math.Floor(limit - used - previous*time.Until(end).Seconds()/length.Seconds())
+				if left >= 1 {
+					used++
+				}
+				h.Set("RateLimit-Policy", fmt.Sprintf(`"all";q=%d;w=%.0f`, limit, length.Seconds()))
+				h.Set("RateLimit", fmt.Sprintf(`"all";r=%.0f;t=%.0f`, max(left-1, 0), math.Ceil(time.Until(end).Seconds())))
+				return simRefuseIf(left < 1)
+			}
+		},
+	} {
+		simFleets(t, name, func(t *testing.T, cfg weir.Config, replicas int) {
+			answer := newServer()
+			var refused atomic.Int64
+			cfg.Base = &simServer{latency: 40 * time.Millisecond, answer: func(_ *http.Request, h http.Header) int {
+				status := answer(h)
+				if status != http.StatusOK {
+					refused.Add(1)
+				}
+				return status
+			}}
+			n := simLoad(t, 64, "/", simReplicas(t, cfg, replicas)...).during(30 * length)
+			if n < 30*limit*97/100 || refused.Load() > 6 {
+				t.Errorf("%d of %d used, %d refused", n, 30*limit, refused.Load())
 			}
 		})
 	}

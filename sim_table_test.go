@@ -80,11 +80,11 @@ func (m mystery) reachable() float64 {
 	return m.capacity - max(float64(m.rules[0].Limit)-speed*m.first.Seconds(), 0)
 }
 
-// bucket returns a token bucket whose burst is from a fifth of a second's
+// bucket returns a bare token bucket whose burst is from a fifth of a second's
 // worth to two seconds' worth, and at least 2.
-func (d dice) bucket(dialect weirtest.Dialect, rate float64, length time.Duration) mystery {
+func (d dice) bucket(rate float64, length time.Duration) mystery {
 	burst := max(2, math.Round(rate*d.between(0.2, 2)))
-	rule := weirtest.Rule{Limit: int64(rate * 60), Window: time.Minute, Burst: int64(burst), Algorithm: weirtest.TokenBucket, Dialect: dialect}
+	rule := weirtest.Rule{Limit: int64(rate * 60), Window: time.Minute, Burst: int64(burst), Algorithm: weirtest.TokenBucket}
 	return mystery{rules: []weirtest.Rule{rule}, length: length, capacity: burst + float64(rule.Limit)*length.Minutes()}
 }
 
@@ -102,9 +102,9 @@ func (m mystery) scaled(by float64) mystery {
 }
 
 const (
-	tenMinutes = 10 * time.Minute
-	wireSpeed  = 64 / 0.04               // calls a second
-	simEpoch   = 946684800 * time.Second // where virtual time starts
+	simLength = 10 * time.Minute
+	wireSpeed = 64 / 0.04               // calls a second
+	simEpoch  = 946684800 * time.Second // where virtual time starts
 )
 
 var mysteries = []struct {
@@ -113,10 +113,10 @@ var mysteries = []struct {
 	draw          func(d dice) mystery
 }{
 	{"fixed window, epoch reset", 98, 0.1, func(d dice) mystery {
-		return d.windowed(weirtest.FixedWindow, weirtest.XRateLimitEpoch, d.rate(5), d.seconds(10, 200), tenMinutes)
+		return d.windowed(weirtest.FixedWindow, weirtest.XRateLimitEpoch, d.rate(5), d.seconds(10, 200), simLength)
 	}},
 	{"fixed window, clock off", 98, 0.1, func(d dice) mystery {
-		m := d.windowed(weirtest.FixedWindow, weirtest.XRateLimitEpoch, d.rate(5), d.seconds(10, 200), tenMinutes)
+		m := d.windowed(weirtest.FixedWindow, weirtest.XRateLimitEpoch, d.rate(5), d.seconds(10, 200), simLength)
 		m.offset = time.Duration((d.Float64() - 0.5) * float64(20*time.Minute))
 		m.rules[0].Phase = (m.rules[0].Phase + m.offset + 1000*m.rules[0].Window) % m.rules[0].Window
 		return m
@@ -125,19 +125,22 @@ var mysteries = []struct {
 		return d.windowed(weirtest.FixedWindow, weirtest.XRateLimitEpoch, d.between(2000, 10000)/3600, time.Hour, 0)
 	}},
 	{"token bucket, time until full", 97, 0.1, func(d dice) mystery {
-		m := d.windowed(weirtest.TokenBucket, weirtest.OpenAI, d.rate(5), d.seconds(1, 60), tenMinutes)
+		m := d.windowed(weirtest.TokenBucket, weirtest.OpenAI, d.rate(5), d.seconds(1, 60), simLength)
 		m.capacity += float64(m.rules[0].Limit)
 		return m
 	}},
 	{"sliding log, IETF fields", 97, 0.1, func(d dice) mystery {
-		return d.windowed(weirtest.SlidingLog, weirtest.IETF, d.rate(5), d.seconds(10, 60), tenMinutes)
+		return d.windowed(weirtest.SlidingLog, weirtest.IETF, d.rate(5), d.seconds(10, 60), simLength)
+	}},
+	{"sliding log, time until full", 93, 1, func(d dice) mystery {
+		return d.windowed(weirtest.SlidingLog, weirtest.OpenAI, d.rate(5), d.seconds(10, 60), simLength)
 	}},
 	{"sliding counter, IETF fields", 97, 0.1, func(d dice) mystery {
-		return d.windowed(weirtest.SlidingCounter, weirtest.IETF, d.rate(5), d.seconds(10, 60), tenMinutes)
+		return d.windowed(weirtest.SlidingCounter, weirtest.IETF, d.rate(5), d.seconds(10, 60), simLength)
 	}},
 	{"fixed window, a stranger takes a quarter", 98, 0.5, func(d dice) mystery {
 		rate := d.rate(5)
-		m := d.windowed(weirtest.FixedWindow, weirtest.XRateLimitEpoch, rate, d.seconds(10, 60), tenMinutes)
+		m := d.windowed(weirtest.FixedWindow, weirtest.XRateLimitEpoch, rate, d.seconds(10, 60), simLength)
 		m.capacity *= 0.75
 		m.meddle = func(ctx context.Context, api *weirtest.API) {
 			for ctx.Err() == nil {
@@ -147,26 +150,30 @@ var mysteries = []struct {
 		}
 		return m
 	}},
-	{"token bucket, bare", 95, 1, func(d dice) mystery { return d.bucket(weirtest.Bare, d.rate(20), tenMinutes) }},
-	{"token bucket, bare, halving", 95, 1, func(d dice) mystery { return d.bucket(weirtest.Bare, d.rate(20), tenMinutes).scaled(0.5) }},
-	{"token bucket, bare, doubling", 95, 1, func(d dice) mystery { return d.bucket(weirtest.Bare, d.rate(20), tenMinutes).scaled(2) }},
+	{"token bucket, bare", 95, 1, func(d dice) mystery { return d.bucket(d.rate(20), simLength) }},
+	{"token bucket, bare, halving", 95, 1, func(d dice) mystery { return d.bucket(d.rate(20), simLength).scaled(0.5) }},
+	{"token bucket, bare, doubling", 95, 1, func(d dice) mystery { return d.bucket(d.rate(20), simLength).scaled(2) }},
 	{"token bucket, bare, slow", 93, 1, func(d dice) mystery {
-		m := d.bucket(weirtest.Bare, d.between(1, 2), time.Hour)
+		m := d.bucket(d.between(1, 2), time.Hour)
 		m.rules[0].Burst = int64(d.between(2, 20))
 		return m
 	}},
 	// Jitter alone puts about 5% of this one out of reach.
 	{"token bucket of one, bare, slow", 85, 1.5, func(d dice) mystery {
-		m := d.bucket(weirtest.Bare, d.between(1, 2), time.Hour)
+		m := d.bucket(d.between(1, 2), time.Hour)
 		m.rules[0].Burst = 1
 		return m
 	}},
 	{"fixed window of a second, bare", 90, 1, func(d dice) mystery {
-		return d.windowed(weirtest.FixedWindow, weirtest.Bare, d.rate(5), time.Second, tenMinutes)
+		return d.windowed(weirtest.FixedWindow, weirtest.Bare, d.rate(5), time.Second, simLength)
 	}},
 	// Neither the limit nor the window shows, except in long runs of refusals.
 	{"fixed window of 10 to 60 s, bare", 75, 3, func(d dice) mystery {
 		return d.windowed(weirtest.FixedWindow, weirtest.Bare, d.rate(5), d.seconds(10, 60), 30*time.Minute)
+	}},
+	// Each refusal costs a whole second.
+	{"fixed window of a second, Retry-After", 88, 1, func(d dice) mystery {
+		return d.windowed(weirtest.FixedWindow, weirtest.RetryAfter, d.rate(5), time.Second, simLength)
 	}},
 	{"fixed window, Retry-After", 93, 1, func(d dice) mystery {
 		return d.windowed(weirtest.FixedWindow, weirtest.RetryAfter, d.rate(5), d.seconds(30, 60), 30*time.Minute)

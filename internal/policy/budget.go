@@ -77,8 +77,10 @@ func (b *Budget) Read(plan *store.Plan, r *Reading) bool {
 		return b.readPolicy(plan, r)
 	case r.Seq <= plan.Seq:
 		return b.readLate(plan, r)
+	case r.Remaining > r.Limit && r.Limit == b.Limit && r.Now < b.End:
+		return false // more left than there ever was
 	}
-	if r.Spent && b.Drips && r.Mark > b.Ceiling {
+	if r.Spent && b.Rolling && r.Mark > b.Ceiling {
 		b.Firm, b.Drips = true, false
 	}
 	reset, slop := b.reset(r)
@@ -176,12 +178,16 @@ func (b *Budget) plan(p *store.Plan, r *Reading, reset Micros) {
 		left = min(b.Ceiling, b.Own+(1-r.Reserve)*b.Limit) - r.Mark
 		left, next.Interval = b.spread(r, left)
 	}
-	if b.Drips {
+	switch {
+	case b.Drips:
 		// Count on half of the refill, to be safe.
 		next.Drip = 2 * unit / Micros(1-r.Reserve)
 		next.Resume = min(b.End, r.Now+next.Drip*Micros(1-min(left, 0)))
-	} else if b.untilFull(reset) {
+	case b.untilFull(reset):
 		next.Resume = min(b.End, r.Now+4*unit)
+	case b.Rolling && !b.Firm && r.Reset == store.Second && r.Window > 0:
+		// "One second" is the least that the server can say.
+		next.Resume = min(b.End, r.Now+3*unit/2)
 	}
 	left = max(left, 0)
 	if r.Spent {
@@ -240,7 +246,7 @@ func (b *Budget) spread(r *Reading, left float64) (float64, Micros) {
 // scouts balances the calls that may go unspent against the delay in finding
 // the next window, which matters only when windows are short.
 func (b *Budget) scouts() float64 {
-	affordable := b.Limit / 150
+	affordable := b.Limit / 100
 	if b.Span < 9*store.Second {
 		affordable = max(b.Limit/10, min(b.Limit/4, 1))
 	}
@@ -260,7 +266,8 @@ func (b *Budget) rollingInterval(r *Reading, left float64, reset Micros) Micros 
 	switch {
 	case b.untilFull(reset) && age < b.Span && b.Ceiling-b.Base < float64(age/even)/2:
 		// Nothing has come back yet, and in a log nothing will for a whole span.
-		return max(even, (b.Span-age)/Micros(max(left-1, 1)))
+		// A few stay back, for calls that a fleet has drawn and not yet sent.
+		return max(even, (b.Span-age)/Micros(max(left-1-min(b.Limit/32, 8), 1)))
 	case b.Drips:
 		return min(even, spread)
 	case reset > 2*store.Second+2*even && !b.untilFull(reset):
