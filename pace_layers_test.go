@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/queue"
 	"github.com/weir/weir/quota"
 	"github.com/weir/weir/weirtest"
 )
@@ -114,6 +115,29 @@ func TestPacePartitionsShareTheLimitsAboveThem(t *testing.T) {
 				for _, account := range []string{"a", "j", "t"} {
 					r.between(account, len(r.log().to(target+"?"+account)), 0.9*allowed/20, 1.1*allowed/20)
 				}
+			})
+		})
+	}
+}
+
+func TestPaceCallThatNeedsTwoBusyLimitsGetsItsTurns(t *testing.T) {
+	for priority, least := range map[queue.Priority]float64{queue.Low: 10, queue.Normal: 10, queue.High: 80} {
+		t.Run(priority.String(), func(t *testing.T) {
+			paceBoth(t, func(r *paceRig) {
+				cfg := weir.Config{
+					MaxWait: -1, Partition: paceByAccount, PartitionLimits: paceTiers(r.limits("23/s")),
+					Routes: []weir.Route{{Pattern: "/search", Limits: r.limits("7/s")}},
+				}
+				tr := r.replica(cfg, "150/s")
+				r.busy(r.ctx, tr, "/orders?a", 3)
+				r.busy(r.ctx, tr, "/search?b", 3)
+				time.Sleep(time.Second / 3)
+				r.busy(weir.WithPriority(r.ctx, priority), tr, "/search?a", 3)
+				time.Sleep(20 * time.Second)
+				log := r.log()
+				r.between("searches of the busy account", len(log.to("/search?a")), least, 140)
+				r.between("all searches", len(log.to("/search")), 0.85*140, 143)
+				r.between("all of the busy account", len(log.to("/orders"))+len(log.to("/search?a")), 0.95*460, 468)
 			})
 		})
 	}

@@ -206,6 +206,26 @@ func TestPaceNeverOverfillsAWindow(t *testing.T) {
 	}
 }
 
+func TestPaceMakingUpForLatenessOverfillsNoWindow(t *testing.T) {
+	for _, rate := range []int{7, 60, 130} {
+		t.Run(fmt.Sprint(rate), func(t *testing.T) {
+			paceBoth(t, func(r *paceRig) {
+				r.serve = paceStream
+				tr := r.replica(weir.Config{}, fmt.Sprint(rate, "/s"), "1 concurrent")
+				resp, err := r.open(r.ctx, tr, "/")
+				if err != nil {
+					r.Fatal(err)
+				}
+				r.busy(r.ctx, tr, "/", 3)
+				time.Sleep(2 * time.Second)
+				resp.Body.Close()
+				time.Sleep(2 * time.Second)
+				r.between("most in a second", r.log().peak(time.Second), float64(rate-1), float64(rate))
+			})
+		})
+	}
+}
+
 func TestPaceDaysFollowTheirZoneAcrossAClockChange(t *testing.T) {
 	zone, err := time.LoadLocation("America/New_York")
 	if err != nil {

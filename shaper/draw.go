@@ -144,7 +144,8 @@ func (s *shaper) absorb(now micros) int {
 	}
 	if n > 0 {
 		s.queue.Served(&l.waiting)
-		l.served, l.passed = now, 0
+		l.served, l.passed, l.nap = now, 0, nap{}
+		s.dropClaim(l)
 	} else if d.Passed {
 		l.passed++
 	}

@@ -31,6 +31,9 @@ type gate struct {
 	// costly marks a wait that a cheaper call might be spared.
 	costly bool
 
+	// contested says that several lanes were waiting when it last opened.
+	contested bool
+
 	alarm  alarm
 	parked parking
 }
@@ -89,6 +92,7 @@ func (s *shaper) park(l *lane, rank int, g *gate, now micros) {
 	if g.alarm.at == 0 {
 		s.set(&g.alarm, g.until, now, g)
 	}
+	s.noteNap(l, rank, g, now)
 	s.dropHopeless(l, g, now)
 }
 
@@ -116,6 +120,8 @@ func (s *shaper) open(g *gate) {
 	}
 	g.until, g.due = 0, 0
 	g.alarm.stop()
+	g.contested = len(g.parked) > 1
+	s.favorStarved(g)
 	if len(g.parked) <= crowd {
 		for len(g.parked) > 0 {
 			s.unpark(g.parked[0])
@@ -178,10 +184,18 @@ func (l *lane) gates(yield func(*gate) bool) {
 
 // obstacle returns the gate that keeps l from asking the store, or nil.
 func (s *shaper) obstacle(l *lane, rank int, now micros) *gate {
+	var stop *gate
 	for g := range l.gates {
-		if g.stops(rank, now) {
-			return g
+		// Of two narrow limits, the turn to wait for is that at the slower.
+		if g.stops(rank, now) && (stop == nil || stop.narrow() && g.narrow() && g.until > stop.until) {
+			stop = g
 		}
+	}
+	if stop != nil {
+		return stop
+	}
+	if s.claim.bars(l) {
+		return &s.claim.gate
 	}
 	if s.rampRoom(l, 1) < 1 {
 		return s.rampGate(l.part, now)

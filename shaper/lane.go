@@ -44,6 +44,7 @@ type lane struct {
 	parkedAs int   // and its rank
 	soft     bool  // what last stopped it was a soft gate
 	served   micros
+	nap      nap // its last
 	// earliest is no later than any of its waiters' limits.
 	earliest micros
 
@@ -256,7 +257,7 @@ func (s *shaper) waste(l *lane, sl *slot) {
 	}
 	for _, m := range sl.meters {
 		if cost := m.cost(sl.costs); m.refundable(cost) {
-			m.adjust(sl.at, -cost)
+			m.giveBack(sl.at, cost)
 			s.open(&m.gate)
 			s.report(l, soon)
 		}

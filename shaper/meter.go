@@ -112,7 +112,8 @@ func (m *meter) configure(name string, l quota.Limit, text string, guard bool) {
 	if c.Kind == store.Leaky || c.Kind == store.Token || c.Kind == store.Log {
 		margin := min(c.Period/100, maxMargin)
 		c.Period += margin
-		c.Late = min(margin, maxLate)
+		// A little of the margin is left for the rounding of slots.
+		c.Late = min(margin*0.99, maxLate)
 	}
 	if l.Zone != "" {
 		// The limit was validated; should the zone have vanished since, UTC serves.
@@ -199,10 +200,15 @@ func (m *meter) refundable(cost float64) bool {
 
 // adjust queues a correction to the slot at the given time on the store's clock.
 func (m *meter) adjust(at micros, units float64) {
+	m.counter.Adjust = append(m.counter.Adjust, store.Adjustment{At: at, Units: units})
+}
+
+// giveBack queues the refund of a slot that went unused.
+func (m *meter) giveBack(at micros, cost float64) {
 	c := &m.counter
-	if n := len(c.Adjust) - 1; n >= 0 && c.Adjust[n].At == at && c.Adjust[n].Units < 0 && units < 0 {
-		c.Adjust[n].Units += units
+	if n := len(c.Adjust) - 1; n >= 0 && c.Adjust[n].At == at && c.Adjust[n].Unused {
+		c.Adjust[n].Units -= cost
 		return
 	}
-	c.Adjust = append(c.Adjust, store.Adjustment{At: at, Units: units})
+	c.Adjust = append(c.Adjust, store.Adjustment{At: at, Units: -cost, Unused: true})
 }

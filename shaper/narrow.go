@@ -165,5 +165,5 @@ func (s *shaper) passes(l *lane, rank int, now micros) bool {
 			return false
 		}
 	}
-	return s.rampRoom(l, 1) > 0
+	return !s.claim.bars(l) && s.rampRoom(l, 1) > 0
 }

@@ -34,6 +34,7 @@ type shaper struct {
 	routes     map[*admit.Route][]*meter
 	crowded    []*gate // open, with lanes yet to be woken
 	openings   int     // of crowded gates, so far
+	claim      claim
 	inFlight   int
 	latency    average
 

@@ -188,6 +188,8 @@ func (s *shaper) left(l *lane) {
 	if l.waiting.Len() == 0 {
 		l.earliest = forever
 		clear(l.queued)
+		l.nap = nap{}
+		s.dropClaim(l)
 		s.unpark(l)
 		if l.ticket {
 			s.report(l, soon)
