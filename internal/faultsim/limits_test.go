@@ -18,26 +18,28 @@ const (
 	rejoin = 3 * time.Second
 )
 
-// A scope is the attempts that count against some limits.
+// A scope is the calls that count against some limits.
 type scope struct {
-	name     string
-	limits   []quota.Limit
-	attempts []*attempt
-	// scales returns what the limits may have been scaled by for an attempt.
-	scales func(*attempt) []float64
+	name   string
+	limits []quota.Limit
+	covers func(*call) bool
+	// scales returns what the limits may have been scaled by for a call that drew
+	// between two times.
+	scales func(c *call, from, to time.Duration) []float64
+}
+
+func (w *world) attemptsIn(s scope) []*attempt {
+	return slices.DeleteFunc(slices.Clone(w.attempts), func(a *attempt) bool { return !s.covers(a.call) })
 }
 
 func (w *world) checkLimits() {
-	where := func(keep func(*call) bool) []*attempt {
-		return slices.DeleteFunc(slices.Clone(w.attempts), func(a *attempt) bool { return !keep(a.call) })
-	}
-	deployed := func(a *attempt) []float64 { return []float64{a.call.replica.scale} }
+	deployed := func(c *call, _, _ time.Duration) []float64 { return []float64{c.replica.scale} }
 	scopes := []scope{
-		{"the key", w.keyLimits, w.attempts, deployed},
-		{"the route", w.routeLimits, where(func(c *call) bool { return c.path == searchPath }), deployed},
+		{"the key", w.keyLimits, func(*call) bool { return true }, deployed},
+		{"the route", w.routeLimits, func(c *call) bool { return c.path == searchPath }, deployed},
 	}
 	for _, p := range w.partitions {
-		scopes = append(scopes, scope{"partition " + p, w.tierLimits, where(func(c *call) bool { return c.partition == p }), w.tierScales})
+		scopes = append(scopes, scope{"partition " + p, w.tierLimits, func(c *call) bool { return c.partition == p }, w.tierScales})
 	}
 	for _, s := range scopes {
 		for _, l := range s.limits {
@@ -52,13 +54,13 @@ func (w *world) checkLimits() {
 	}
 }
 
-// tierScales returns the tiers under which a's slot can have been drawn.
-func (w *world) tierScales(a *attempt) (scales []float64) {
-	for _, answer := range a.call.replica.tiers[a.call.partition] {
+// tierScales returns the tiers under which c can have drawn.
+func (w *world) tierScales(c *call, from, to time.Duration) (scales []float64) {
+	for _, answer := range c.replica.tiers[c.partition] {
 		switch {
-		case answer.at < a.sent-w.newsDelay():
+		case answer.at < from-w.newsDelay():
 			scales = append(scales[:0], answer.scale)
-		case answer.at <= a.sent:
+		case answer.at <= to:
 			scales = append(scales, answer.scale)
 		}
 	}
@@ -84,7 +86,8 @@ func (w *world) blur() time.Duration {
 
 // checkRate tries every window that starts with an attempt.
 func (w *world) checkRate(s scope, l quota.Limit) string {
-	for i, from := range s.attempts {
+	attempts := w.attemptsIn(s)
+	for i, from := range attempts {
 		length := l.Period - w.blur()
 		if aligned(l) {
 			into := time.Duration(from.storeTime.UnixNano()) % l.Period
@@ -93,19 +96,19 @@ func (w *world) checkRate(s scope, l quota.Limit) string {
 			}
 			length -= into
 		}
-		used := -w.lateRefunds(l, s.attempts[:i], from.sent)
+		used := -w.lateRefunds(l, attempts[:i], from.sent)
 		var scale float64
-		for _, a := range s.attempts[i:] {
+		for _, a := range attempts[i:] {
 			if a.sent-from.sent >= length || aligned(l) && a.storeTime.Sub(from.storeTime) >= length {
 				break
 			}
 			used += a.cost(l)
-			for _, by := range s.scales(a) {
+			for _, by := range s.scales(a.call, a.sent, a.sent) {
 				scale = max(scale, by)
 			}
-			allowed := scaledCount(l, scale)
-			if l.Algorithm == quota.TokenBucket {
-				allowed = l.Burst + int64(float64(allowed)*float64(a.sent-from.sent+w.blur())/float64(l.Period))
+			allowed := w.allowed(l, scale, a.sent-from.sent)
+			if used > allowed && l.Algorithm == quota.TokenBucket {
+				allowed = w.allowed(l, max(scale, w.fastestRefill(s, from.sent, a.sent)), a.sent-from.sent)
 			}
 			if used > allowed && used > w.loosened(l, allowed, from.sent, a.sent) {
 				return fmt.Sprintf("%d from %v to %v, where %d are allowed", used, from.sent, a.sent, w.loosened(l, allowed, from.sent, a.sent))
@@ -113,6 +116,28 @@ func (w *world) checkRate(s scope, l quota.Limit) string {
 		}
 	}
 	return ""
+}
+
+// allowed returns what l, scaled, lets through in a span of up to its period.
+func (w *world) allowed(l quota.Limit, scale float64, span time.Duration) int64 {
+	count := scaledCount(l, scale)
+	if l.Algorithm != quota.TokenBucket {
+		return count
+	}
+	return l.Burst + int64(float64(count)*float64(span+w.blur())/float64(l.Period))
+}
+
+// fastestRefill returns the highest scale of any call under way between two
+// times. A bucket refills at the rate of whoever asked last, served or not.
+func (w *world) fastestRefill(s scope, from, to time.Duration) (scale float64) {
+	for _, c := range w.calls {
+		if s.covers(c) && c.began <= to && c.returned >= from-w.newsDelay() {
+			for _, by := range s.scales(c, from, to) {
+				scale = max(scale, by)
+			}
+		}
+	}
+	return scale
 }
 
 // lateRefunds returns what a token bucket gets back, from the given time on, for
@@ -138,11 +163,11 @@ func (a *attempt) cost(l quota.Limit) int64 {
 
 func (w *world) checkConcurrency(s scope, l quota.Limit) string {
 	var flying []*attempt
-	for _, a := range s.attempts {
+	for _, a := range w.attemptsIn(s) {
 		flying = slices.DeleteFunc(append(flying, a), func(b *attempt) bool { return b.over != 0 && b.over <= a.sent })
 		var scale float64
 		for _, b := range flying {
-			for _, by := range s.scales(b) {
+			for _, by := range s.scales(b.call, b.sent, b.sent) {
 				scale = max(scale, by)
 			}
 		}
