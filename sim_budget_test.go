@@ -274,7 +274,8 @@ func TestOneBadHeaderNeitherFreezesNorUnleashes(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				window := &simWindow{limit: 200, length: 10 * time.Second}
 				var lying atomic.Bool
-				server := &simServer{latency: 120 * time.Millisecond, answer: func(req *http.Request, h http.Header) int {
+				// It answers so soon that no other reply is out to set things right.
+				server := &simServer{latency: 20 * time.Millisecond, answer: func(req *http.Request, h http.Header) int {
 					status := window.answer(req, h)
 					if lying.Swap(false) {
 						for name, value := range lie {

@@ -79,6 +79,8 @@ func (b *Budget) Read(plan *store.Plan, r *Reading) bool {
 		return b.readLate(plan, r)
 	case r.Remaining > r.Limit && r.Limit == b.Limit && r.Now < b.End:
 		return false // more left than there ever was
+	case b.Refills && !r.Spent && r.Limit == b.Limit && r.Now < b.End && r.Reset > 2*b.Span+2*store.Second:
+		return false // nor does a window grow so while it runs
 	}
 	if r.Spent && b.Rolling && r.Mark > b.Ceiling {
 		b.Firm, b.Drips = true, false
@@ -168,7 +170,10 @@ func (b *Budget) follow(r *Reading, reset, slop Micros, first bool) {
 func (b *Budget) plan(p *store.Plan, r *Reading, reset Micros) {
 	latency := r.Now - r.At
 	unit := b.Span / Micros(b.Limit)
-	next := store.Plan{Seq: r.Seq, Resume: b.End + 2*store.Millisecond, Gap: max(min(unit, store.Second), 3*latency/2, 20*store.Millisecond)}
+	// A bucket that is nearly full looks like a very short window, but each
+	// unit that it lacks takes its part of the reset to return.
+	refill := max(unit, reset/Micros(max(b.Limit-r.Remaining, 1)))
+	next := store.Plan{Seq: r.Seq, Resume: b.End + 2*store.Millisecond, Gap: max(min(refill, store.Second), 3*latency/2, 20*store.Millisecond)}
 
 	var left float64
 	if b.Rolling {
