@@ -226,6 +226,31 @@ func TestPaceMakingUpForLatenessOverfillsNoWindow(t *testing.T) {
 	}
 }
 
+func TestPaceACancelledCallsSlotOverfillsNoWindow(t *testing.T) {
+	for _, tc := range []struct {
+		n      int
+		window time.Duration
+	}{{2, time.Second}, {8, time.Second}, {2, 200 * time.Millisecond}} {
+		t.Run(fmt.Sprint(tc.n, " per ", tc.window), func(t *testing.T) {
+			paceBoth(t, func(r *paceRig) {
+				tr := r.replica(weir.Config{}, fmt.Sprint(tc.n, " per ", tc.window))
+				gap := tc.window / time.Duration(tc.n)
+				for late := time.Duration(0); late < gap/4; late += gap / 64 {
+					r.succeeds(r.ctx, tr, "/", 2*paceTrip)
+					ctx, cancel := context.WithCancel(r.ctx)
+					r.launch(ctx, tr, "/", 1)
+					time.Sleep(gap - time.Millisecond)
+					cancel()
+					time.Sleep(late + time.Millisecond)
+					r.launch(r.ctx, tr, "/", tc.n+1)
+					time.Sleep(4 * tc.window)
+				}
+				r.between("most in a window", r.log().peak(tc.window), float64(tc.n), float64(tc.n))
+			})
+		})
+	}
+}
+
 func TestPaceDaysFollowTheirZoneAcrossAClockChange(t *testing.T) {
 	zone, err := time.LoadLocation("America/New_York")
 	if err != nil {

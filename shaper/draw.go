@@ -17,9 +17,8 @@ type draw struct {
 	// has a slot to lend.
 	borrowing bool
 
-	began     micros // when the last exchange was set up
-	took      micros // and how long it lasted
-	tolerance micros // how late a slot may be used
+	began micros // when the last exchange was set up
+	took  micros // and how long it lasted
 }
 
 // pump grants all that can be granted now, or sets the link to asking.

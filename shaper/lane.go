@@ -50,9 +50,10 @@ type lane struct {
 
 	// slots were drawn ahead of their time from a shared store. They go to
 	// whoever is at the head when they fall due.
-	slots []slot
-	alarm alarm
-	spare int // slots to draw beyond the calls waiting
+	slots     []slot
+	shelfLife shelfLife
+	alarm     alarm
+	spare     int // slots to draw beyond the calls waiting
 
 	ticket   bool // the store may be keeping a place for it
 	owed     bool // it may draw without waiting for its turn at the key's limits
@@ -74,6 +75,31 @@ type slot struct {
 	costs  []admit.Cost
 	owner  *waiter  // the only call that it suits, in a lane with units
 	probe  *circuit // the half-open circuit that it tests
+}
+
+// A shelfLife is how late a slot from a shared store may be used.
+type shelfLife struct {
+	// fresh is for a call that arrives after the slot fell due. It fits in the
+	// limits' margins, so that no window overflows.
+	fresh micros
+	// awaited is for a call that was there in time, and that only a stall of the
+	// process or the store has kept back. To lose a slow limit's slot to that
+	// would cost more than the jitter does.
+	awaited micros
+}
+
+func shelfLifeOf(meters []*meter) shelfLife {
+	life := shelfLife{fresh: maxLate, awaited: maxLate}
+	for _, m := range meters {
+		c := &m.counter
+		if c.Late > 0 {
+			life.fresh = min(life.fresh, c.Late)
+		}
+		if c.Kind == store.Leaky {
+			life.awaited = max(life.awaited, min(c.Period/micros(c.Count)/10, maxMargin))
+		}
+	}
+	return life
 }
 
 // laneFor returns the lane for a call.
@@ -189,12 +215,14 @@ func (s *shaper) release(l *lane, now micros) {
 	for len(l.slots) > 0 {
 		sl := &l.slots[0]
 		due := sl.at - s.offset
-		lapse := due + s.draw.tolerance
 		if now < due {
 			s.set(&l.alarm, due, now, l)
 			break
 		}
-		w := s.taker(l, sl, now)
+		w, lapse := s.taker(l, sl, now), due+l.shelfLife.fresh
+		if w != nil && w.arrived <= due {
+			lapse = due + l.shelfLife.awaited
+		}
 		if w == nil && sl.owner == nil && now <= lapse {
 			if l.alarm.at == 0 || l.alarm.at > lapse+1 {
 				s.set(&l.alarm, lapse+1, now, l)

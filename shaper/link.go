@@ -53,7 +53,6 @@ type link struct {
 }
 
 func newLink(s *shaper) *link {
-	s.draw.tolerance = maxLate
 	return &link{s: s, partitions: make(map[string]*partition)}
 }
 
@@ -220,6 +219,9 @@ func (k *link) absorb(l *lane, sent, now micros) {
 	if d.Want > 0 || d.Leave {
 		l.ticket = n < d.Want && d.Bound >= 0
 	}
+	if n > 0 {
+		l.shelfLife = shelfLifeOf(d.meters)
+	}
 	switch {
 	case d.borrowing:
 		k.borrow(l, now)
@@ -246,12 +248,6 @@ func (k *link) absorb(l *lane, sent, now micros) {
 // keep adds the draw's slots to l's.
 func (k *link) keep(l *lane, now micros) {
 	s, d := k.s, &k.s.draw
-	d.tolerance = maxLate
-	for _, c := range d.Counters {
-		if c.Kind == store.Leaky {
-			d.tolerance = max(d.tolerance, min(c.Period/micros(c.Count)/10, maxMargin))
-		}
-	}
 	have := len(l.slots)
 	l.slots = slices.Grow(l.slots, len(d.Slots))[:have+len(d.Slots)]
 	for i := range d.Slots {

@@ -83,7 +83,7 @@ func (s *shaper) takeSpare(l *lane, sl *slot, now micros) bool {
 		return false
 	}
 	next := &l.slots[0]
-	if late := now + s.offset - next.at; late < 0 || late > s.draw.tolerance || next.owner != nil {
+	if late := now + s.offset - next.at; late < 0 || late > l.shelfLife.fresh || next.owner != nil {
 		return false
 	}
 	*sl = *next
