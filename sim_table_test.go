@@ -26,6 +26,7 @@ type mystery struct {
 	offset time.Duration // of the server's clock
 	length time.Duration
 	first  time.Duration // what is left of a fixed window at the start
+	nearby bool          // it answers within a millisecond, rather than in 20 to 60
 	// capacity is how many calls the server would take from us in that time.
 	capacity float64
 	// meddle runs beside the callers until ctx ends.
@@ -196,9 +197,12 @@ type score struct{ used, refused, failed float64 }
 func (m mystery) solve(t *testing.T, cfg weir.Config, replicas int, seed uint64) (s score) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
+		latency := 20 * time.Millisecond
+		if m.nearby {
+			latency = 300 * time.Microsecond
+		}
 		api, err := weirtest.New(weirtest.Config{
-			Rules: m.rules, ClockOffset: m.offset, Seed: seed, LogSize: -1,
-			MinLatency: 20 * time.Millisecond, MaxLatency: 60 * time.Millisecond,
+			Rules: m.rules, ClockOffset: m.offset, Seed: seed, LogSize: -1, MinLatency: latency, MaxLatency: 3 * latency,
 		})
 		if err != nil {
 			t.Fatal(err)
@@ -264,6 +268,21 @@ func TestFindsTheLimit(t *testing.T) {
 				}
 				t.Logf("worst of %d: %.1f%% used, %.3f%% refused, %.3f%% failed", seeds, worst.used, worst.refused, worst.failed)
 			})
+		}
+	}
+}
+
+// A bucket like nginx's saves so little up that the first measures are only the
+// client's own pace.
+func TestFindsTheLimitOfASmallBucketQuickly(t *testing.T) {
+	const burst, seconds = 6, 30
+	for _, rate := range []int64{50, 75, 100, 130} {
+		m := mystery{
+			rules:  []weirtest.Rule{{Limit: rate, Window: time.Second, Burst: burst, Algorithm: weirtest.TokenBucket}},
+			nearby: true, length: seconds * time.Second, capacity: float64(burst + rate*seconds),
+		}
+		if s := m.solve(t, weir.Config{}, 1, uint64(rate)); s.used < 93 || s.refused > 1 || s.failed > 0 {
+			t.Errorf("%d a second: %+v; want 93%% used, 1%% refused and none failed", rate, s)
 		}
 	}
 }

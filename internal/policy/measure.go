@@ -51,13 +51,16 @@ func (p *Pace) measure(r Refusal, accepted float64, probing bool) {
 	case p.Windowed && p.long(p.Start-p.From):
 		// The window's allowance went early; how fast says nothing.
 		rate = measured
-	case reached > 1.25*p.Rate:
+	case reached > 1.25*p.Rate && p.Calls < longCycle:
 		// The limit is well above where the cycle began, so allowance may have
-		// gone unused and the measure be low.
+		// gone unused and the measure be low. Go on from where it refused, and
+		// as quickly: the search is not over.
+		rate = max(measured, min(reached, r.recent(r.Wait))/(under+climb))
+		time = min(time, p.Time)
+	case reached > 1.25*p.Rate:
+		// A settled limit has risen, and the search starts again.
 		rate = max(measured, 0.85*min(reached, r.recent(r.Wait)))
-		if p.Calls == longCycle {
-			calls, time = longCycle/4, longTime/4
-		}
+		calls, time = longCycle/4, longTime/4
 	case measured > nearLimit*r.Limit && r.Limit > 0 && rate < p.Rate:
 		// So close to a configured limit, jitter is the likelier cause.
 		rate += 0.8 * (p.Rate - rate)
