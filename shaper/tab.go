@@ -25,7 +25,11 @@ func (s *shaper) openTab(l *lane) {
 	d, room := &s.draw, float64(maxTab)
 	for i, m := range d.meters {
 		switch c := &d.Counters[i]; {
-		case m.limit.Period == 0 || m.brief() || m.unit != "":
+		case m.brief() || m.unit != "":
+			return
+		case c.Kind == store.Stated:
+			room = min(room, (c.Plan.Free-c.Used)/max(c.Cost, 1))
+		case m.limit.Period == 0:
 			return
 		case c.Kind == store.Token:
 			room = min(room, (c.Burst-c.Used)/c.Cost)
@@ -47,6 +51,17 @@ func (s *shaper) putOnTab(l *lane, sl *slot, now micros) bool {
 	t, p := &s.tab, l.part
 	if t.lane != l || t.calls >= t.room || now >= s.draw.began+tabSpan {
 		return false
+	}
+	cost := float64(l.key.weight)
+	for _, b := range l.budgets {
+		// A reply may have tightened the plan since the tab was opened.
+		if c := &b.counter; c.Used+max(cost, 1) > c.Plan.Free {
+			return false
+		}
+	}
+	for i, b := range l.budgets {
+		b.counter.Used += cost
+		sl.marks[i] = b.counter.Used
 	}
 	t.calls++
 	p.out++
