@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/storetest"
 	"github.com/weir/weir/queue"
 	"github.com/weir/weir/weirtest"
 )
@@ -134,5 +135,92 @@ func TestPaceFullQueueShedsTheLowestPriorityThenTheLargestTenant(t *testing.T) {
 		}
 		r.refused(weir.WithTenant(r.ctx, "large"), tr, "/", weir.ErrQueueFull)
 		r.between("other calls shed", len(large)+len(small), 0, 0)
+	})
+}
+
+func TestPaceTenantGainsNothingBySpreadingItsCalls(t *testing.T) {
+	accounts := make([]string, 30)
+	for i := range accounts {
+		accounts[i] = fmt.Sprint("/large?", i)
+	}
+	for name, targets := range map[string][]string{
+		"over two routes":    {"/large", "/route"},
+		"over many accounts": accounts,
+		"over both":          append(accounts, "/large", "/route"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			paceBoth(t, func(r *paceRig) {
+				cfg := weir.Config{Partition: paceByAccount, Routes: []weir.Route{{Pattern: "/route", Limits: r.limits("1000/s")}}}
+				tr := r.replica(cfg, "160/s")
+				for _, target := range targets {
+					r.busy(weir.WithTenant(r.ctx, "large"), tr, target, 900/len(targets))
+				}
+				r.busy(weir.WithTenant(r.ctx, "small"), tr, "/small", 3)
+				time.Sleep(5 * time.Second)
+				r.between("the small tenant's", len(r.log().to("/small")), 0.95*400, 1.05*400)
+				for _, target := range targets {
+					r.between(target, len(r.log().to(target)), 100/float64(len(targets)), 400)
+				}
+			})
+		})
+	}
+}
+
+func TestPaceTenantBusyElsewhereKeepsTurnsOnASlowRoute(t *testing.T) {
+	paceBoth(t, func(r *paceRig) {
+		tr := r.replica(weir.Config{Routes: []weir.Route{{Pattern: "/search/", Limits: r.limits("6/s")}}}, "100/s")
+		busy := weir.WithTenant(r.ctx, "busy")
+		r.busy(busy, tr, "/other", 20)
+		r.busy(busy, tr, "/search/busy", 5)
+		r.busy(weir.WithTenant(r.ctx, "modest"), tr, "/search/modest", 5)
+		time.Sleep(10 * time.Second)
+		r.between("the busy tenant's searches", len(r.log().to("/search/busy")), 18, 32)
+	})
+}
+
+func TestPaceBacklogOnOneRouteLeavesRoomForOthers(t *testing.T) {
+	paceBoth(t, func(r *paceRig) {
+		tr := r.replica(weir.Config{MaxQueue: 20, Routes: []weir.Route{{Pattern: "/search", Limits: r.limits("6/m")}}}, "100/s")
+		r.succeeds(r.ctx, tr, "/search", paceTrip)
+		searches := r.launch(r.ctx, tr, "/search", 20)
+		for range 10 {
+			r.succeeds(r.ctx, tr, "/pay", 20*time.Millisecond)
+		}
+		r.between("searches shed", len(searches), 1, 1)
+	})
+}
+
+func TestPaceCallThatWillNotWaitShedsNoOther(t *testing.T) {
+	paceBoth(t, func(r *paceRig) {
+		r.serve = paceStream
+		tr := r.replica(weir.Config{MaxQueue: 2}, "1 concurrent")
+		resp, err := r.open(r.ctx, tr, "/")
+		if err != nil {
+			r.Fatal(err)
+		}
+		defer resp.Body.Close()
+		waiting := r.launch(weir.WithPriority(r.ctx, queue.Low), tr, "/", 2)
+		time.Sleep(10 * time.Millisecond)
+		r.refused(weir.WithoutWaiting(r.ctx), tr, "/", weir.ErrWaitTooLong)
+		r.between("calls shed", len(waiting), 0, 0)
+	})
+}
+
+func TestPaceCallThatWillNotWaitOutlastsADistantStore(t *testing.T) {
+	paceShared(t, func(r *paceRig) {
+		shared := &storetest.Shared{Latency: 40 * time.Millisecond}
+		r.store = shared
+		tr, ctx := r.replica(weir.Config{}, "100/s burst 100"), weir.WithoutWaiting(r.ctx)
+		r.succeeds(ctx, tr, "/", 100*time.Millisecond)
+		// The first exchange may have had to connect, and later ones be far quicker.
+		shared.Latency = paceTrip
+		for range 3 {
+			errs := r.launch(ctx, tr, "/", 1)
+			time.Sleep(time.Millisecond / 2)
+			r.succeeds(ctx, tr, "/", 200*time.Millisecond)
+			if err := <-errs; err != nil {
+				r.Error(err)
+			}
+		}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -40,6 +41,8 @@ type tiers struct {
 	mu   sync.Mutex
 	all  map[tierID]*tier
 	idle list.List // of the tiers with no call and no fetch, longest unused first
+	// sweeper is set while any tier is idle.
+	sweeper *time.Timer
 }
 
 type tierID struct{ key, partition string }
@@ -83,8 +86,12 @@ func (ts *tiers) acquire(id tierID) (*tier, *admit.Refusal) {
 	case ts.ctx.Err() != nil:
 		return nil, &admit.Refusal{Reason: admit.Closed}
 	case t == nil:
-		if ts.evictLocked(now, ts.cfg.MaxPartitions-1); len(ts.all) >= ts.cfg.MaxPartitions {
-			return nil, &admit.Refusal{Reason: admit.QueueFull, Detail: "too many partitions"}
+		if len(ts.all) >= ts.cfg.MaxPartitions {
+			oldest := ts.oldestLocked()
+			if oldest == nil {
+				return nil, &admit.Refusal{Reason: admit.QueueFull, Detail: "too many partitions"}
+			}
+			ts.forgetLocked(oldest)
 		}
 		// The names may be slices of something much larger.
 		t = &tier{id: tierID{strings.Clone(id.key), strings.Clone(id.partition)}}
@@ -94,7 +101,6 @@ func (ts *tiers) acquire(id tierID) (*tier, *admit.Refusal) {
 	}
 	if t.calls++; t.calls == 1 {
 		ts.scheduleLocked(t, now)
-		ts.evictLocked(now, ts.cfg.MaxPartitions)
 	}
 	return t, nil
 }
@@ -157,7 +163,44 @@ func (ts *tiers) restLocked(t *tier) {
 	}
 	if !t.fetching {
 		t.idle = ts.idle.PushBack(t)
+		ts.planSweepLocked()
 	}
+}
+
+func (ts *tiers) planSweepLocked() {
+	if ts.sweeper == nil && ts.idle.Len() > 0 && ts.ctx.Err() == nil {
+		ts.sweeper = time.AfterFunc(tierMemory/4, ts.sweep)
+	}
+}
+
+// sweep forgets the idle tiers that are long out of date.
+func (ts *tiers) sweep() {
+	now := time.Now()
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	before := len(ts.all)
+	for t := ts.oldestLocked(); t != nil && now.Sub(t.expires) >= tierMemory; t = ts.oldestLocked() {
+		ts.forgetLocked(t)
+	}
+	if len(ts.all) < before/2 {
+		// A map never gives its memory back.
+		ts.all = maps.Collect(maps.All(ts.all))
+	}
+	ts.sweeper = nil
+	ts.planSweepLocked()
+}
+
+// oldestLocked returns the tier that has been idle longest, or nil.
+func (ts *tiers) oldestLocked() *tier {
+	if oldest := ts.idle.Front(); oldest != nil {
+		return oldest.Value.(*tier)
+	}
+	return nil
+}
+
+func (ts *tiers) forgetLocked(t *tier) {
+	ts.idle.Remove(t.idle)
+	delete(ts.all, t.id)
 }
 
 func (ts *tiers) expire(t *tier) {
@@ -165,23 +208,6 @@ func (ts *tiers) expire(t *tier) {
 	defer ts.mu.Unlock()
 	if t.calls > 0 {
 		ts.scheduleLocked(t, time.Now())
-	}
-}
-
-// evictLocked forgets idle tiers that are long out of date or exceed keep. It
-// takes a few at a time, so that no one call pays for many.
-func (ts *tiers) evictLocked(now time.Time, keep int) {
-	for range 4 {
-		oldest := ts.idle.Front()
-		if oldest == nil {
-			return
-		}
-		t := oldest.Value.(*tier)
-		if len(ts.all) <= keep && now.Sub(t.expires) < tierMemory {
-			return
-		}
-		ts.idle.Remove(oldest)
-		delete(ts.all, t.id)
 	}
 }
 
@@ -233,4 +259,7 @@ func (ts *tiers) stop() {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	ts.cancel()
+	if ts.sweeper != nil {
+		ts.sweeper.Stop()
+	}
 }

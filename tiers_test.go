@@ -141,11 +141,11 @@ func TestChangedTierReachesWaitingCalls(t *testing.T) {
 		name, from, to string
 		least, most    time.Duration
 	}{
-		{"raised", "1 per 20s", "10/s", 5 * time.Second, 7 * time.Second},
+		{"raised", "1/m", "600/m", 5 * time.Second, 7 * time.Second},
 		{"lowered", "1/s", "1 per 10s", 40 * time.Second, 60 * time.Second},
 	} {
 		inBubble(t, tt.name, func(t *testing.T) {
-			s, _ := tierStage(t, weir.Config{PartitionLimitsTTL: 5 * time.Second}, tierOf(tt.from), tierOf(tt.to))
+			s, _ := tierStage(t, weir.Config{PartitionLimitsTTL: 5 * time.Second, MaxWait: -1}, tierOf(tt.from), tierOf(tt.to))
 			for range 10 {
 				s.beginGet(t.Context())
 			}
@@ -162,5 +162,16 @@ func TestCallsWaitingForALookupAreBoundedAndEndOnClose(t *testing.T) {
 		s.get(weir.WithTenant(t.Context(), "another")).wantError(t, weir.ErrQueueFull)
 		s.Close()
 		(<-waiting).wantTook(t, 0, 0).wantError(t, weir.ErrClosed)
+	})
+}
+
+func TestIdleTierIsForgottenWithoutFurtherCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := tierStage(t, weir.Config{}, tierOf("1/s"), func(context.Context, string) ([]quota.Limit, error) {
+			return nil, errors.New("no database")
+		})
+		s.wantSpacing("a", time.Second)
+		time.Sleep(2 * time.Hour)
+		s.wantSpacing("a", 0)
 	})
 }

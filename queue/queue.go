@@ -11,15 +11,20 @@ import (
 	"iter"
 )
 
-// lookahead is how many lanes Next compares. It keeps the work per call
-// constant; with more lanes ready than this, turns lean toward one per lane.
+// lookahead is how many lanes, and how many tenants, Next compares. It keeps
+// the work per call constant.
 const lookahead = 8
+
+// detours is how many turns in a row go to other lanes before the first in line
+// may go a round early.
+const detours = 3
 
 // A Queue holds items in lanes. Its zero value is empty and ready to use.
 type Queue[T any] struct {
 	len     int
 	turns   turns
 	ready   [classes]ring[Lane[T]] // unblocked lanes, by their highest class
+	passed  [classes]int           // turns in a row that went past the first of those
 	tenants [classes]tenants[T]
 }
 
@@ -50,6 +55,7 @@ type flow[T any] struct {
 	lane   *Lane[T]
 	tenant *tenant[T]
 	items  ring[Item[T]]
+	satOut bool // it let its last turn in the lane go by
 }
 
 // Len returns the number of items in all lanes.
@@ -67,6 +73,9 @@ func (q *Queue[T]) Push(l *Lane[T], it *Item[T]) {
 	it.flow = f
 	f.items.pushBack(&it.inFlow, it)
 	t.items.pushBack(&it.inTenant, it)
+	if t.fullest == nil || f.items.len > t.fullest.items.len {
+		t.fullest = f
+	}
 	heap.Fix(&q.tenants[c], t.index)
 	l.count[c]++
 	q.len++
@@ -93,9 +102,26 @@ func (q *Queue[T]) Remove(it *Item[T]) {
 func (q *Queue[T]) Take(it *Item[T]) {
 	c, f := it.Priority.class(), it.flow
 	q.tenants[c].charge(f.tenant)
-	f.lane.turns.took(c, f.lane.count)
-	f.lane.flows[c].moveToBack(&f.link)
+	l := f.lane
+	l.turns.took(c, l.count)
+	l.flows[c].moveToBack(&f.link)
+	f.satOut = false
 	q.Remove(it)
+	l.skipServed(c)
+}
+
+// skipServed passes over the tenant whose turn it is in l, if its turns in other
+// lanes have put it ahead of the last one served. It never does so twice
+// running, or a tenant that is busy elsewhere would starve here.
+func (l *Lane[T]) skipServed(c int) {
+	flows := &l.flows[c]
+	if flows.len < 2 {
+		return
+	}
+	if f := flows.front(); !f.satOut && f.tenant.round > flows.back().tenant.round {
+		f.satOut = true
+		flows.moveToBack(&f.link)
+	}
 }
 
 // Next returns the item whose turn it is among the unblocked lanes, or nil.
@@ -104,18 +130,45 @@ func (q *Queue[T]) Next() *Item[T] {
 	if c < 0 {
 		return nil
 	}
-	var next *tenant[T]
-	var lane *Lane[T]
+	var next *flow[T]
 	seen := 0
 	for l := range q.ready[c].all {
-		if t := l.flows[c].front().tenant; next == nil || t.round < next.round {
-			next, lane = t, l
+		if f := l.flows[c].front(); next == nil || f.tenant.round < next.tenant.round {
+			next = f
 		}
 		if seen++; seen == lookahead {
 			break
 		}
 	}
-	return lane.Head()
+	next = q.overdue(c, next)
+	// A lane that is served in batches can end each one halfway through a round,
+	// and would then be owed the next for ever.
+	if first := q.ready[c].front(); q.passed[c] >= detours && first.flows[c].front().tenant.round <= next.tenant.round+1 {
+		return first.Head()
+	}
+	return next.lane.Head()
+}
+
+// overdue returns an unblocked flow of class c whose tenant has had fewer turns
+// than f's, or else f. Going by the lanes alone, a tenant would gain by
+// spreading its items over many.
+func (q *Queue[T]) overdue(c int, f *flow[T]) *flow[T] {
+	if q.ready[c].len == 1 {
+		return f
+	}
+	ts := &q.tenants[c]
+	for range min(lookahead, ts.Len()) {
+		ts.search %= ts.Len()
+		if t := ts.bySize[ts.search]; t.round < f.tenant.round {
+			for _, it := range [...]*Item[T]{t.items.front(), t.items.back()} {
+				if it.flow.lane.listed == &q.ready[c] {
+					return it.flow
+				}
+			}
+		}
+		ts.search++
+	}
+	return f
 }
 
 // Served counts a turn for l against the other unblocked lanes. It is apart
@@ -124,7 +177,10 @@ func (q *Queue[T]) Served(l *Lane[T]) {
 	if l.listed != nil {
 		c := highest(l.count[:])
 		q.turns.took(c, q.contenders())
-		q.tenants[c].reach(l.flows[c].front().tenant.round)
+		q.tenants[c].reach(q.overdue(c, l.flows[c].front()).tenant.round)
+		if q.passed[c]++; l == l.listed.front() {
+			q.passed[c] = 0
+		}
 		l.listed.moveToBack(&l.link)
 	}
 }
@@ -159,17 +215,21 @@ func (q *Queue[T]) relist(l *Lane[T]) {
 }
 
 // Victim returns the item that should leave a full queue to make room for one
-// of the given priority and tenant: the newest of the largest tenant in the
-// lowest priority. It returns nil if that would be the newcomer itself.
-func (q *Queue[T]) Victim(p Priority, tenant string) *Item[T] {
+// in l of the given priority and tenant: in the lowest priority, the largest
+// tenant's newest in the lane where it has most. It returns nil if that would
+// be the newcomer itself.
+func (q *Queue[T]) Victim(l *Lane[T], p Priority, tenant string) *Item[T] {
 	for c := range p.class() + 1 {
 		ts := &q.tenants[c]
 		if ts.Len() == 0 {
 			continue
 		}
 		if largest := ts.bySize[0]; c < p.class() || largest.items.len > ts.size(tenant)+1 {
-			return largest.items.back()
+			return largest.backlog().items.back()
 		}
+	}
+	if t := q.tenants[p.class()].byName[tenant]; t != nil && t.backlog().items.len > t.sizeIn(l)+1 {
+		return t.backlog().items.back()
 	}
 	return nil
 }
@@ -199,9 +259,7 @@ func (q *Queue[T]) Rivals(l *Lane[T], p Priority, tenant string, counts func(T) 
 	c, own := p.class(), 0
 	t := q.tenants[c].byName[tenant]
 	if t != nil {
-		if f := t.flowIn(l); f != nil {
-			own = f.items.len
-		}
+		own = t.sizeIn(l)
 	}
 	equal, higher := 0, 0
 	for class := c; class < classes; class++ {

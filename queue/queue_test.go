@@ -191,7 +191,7 @@ func (m *model) checkNext(t *testing.T) {
 	}
 }
 
-func (m *model) checkVictim(t *testing.T, p queue.Priority, tenant string) {
+func (m *model) checkVictim(t *testing.T, l *lane, p queue.Priority, tenant string) {
 	lowest, largest := p, 0
 	for _, it := range m.items {
 		lowest = min(lowest, it.Priority)
@@ -199,14 +199,23 @@ func (m *model) checkVictim(t *testing.T, p queue.Priority, tenant string) {
 	for _, it := range m.items {
 		largest = max(largest, len(m.of(lowest, it.Tenant)))
 	}
-	victim := m.Victim(p, tenant)
-	if sheds := lowest < p || largest > len(m.of(p, tenant))+1; sheds != (victim != nil) {
-		t.Fatalf("Victim(%v, %s) = %+v", p, tenant, victim)
-	}
-	if victim != nil {
-		if own := m.of(lowest, victim.Tenant); len(own) != largest || victim != own[largest-1] {
-			t.Fatalf("victim %+v is not the newest of the largest tenant of priority %v", victim, lowest)
+	victim, another := m.Victim(l, p, tenant), lowest < p || largest > len(m.of(p, tenant))+1
+	if victim == nil {
+		if another {
+			t.Fatalf("nobody makes room for %v, %s", p, tenant)
 		}
+		return
+	}
+	in := func(l *lane) []*item {
+		return slices.DeleteFunc(m.of(lowest, victim.Tenant), func(it *item) bool { return it.Value.lane != l })
+	}
+	switch flow := in(victim.Value.lane); {
+	case len(flow) == 0 || victim != flow[len(flow)-1]:
+		t.Fatalf("victim %+v is not the newest in its lane of priority %v", victim, lowest)
+	case another && len(m.of(lowest, victim.Tenant)) != largest:
+		t.Fatalf("victim %+v is not the largest tenant's", victim)
+	case !another && (victim.Tenant != tenant || len(flow) <= len(in(l))+1):
+		t.Fatalf("victim %+v has no less right to wait than %v, %s", victim, p, tenant)
 	}
 }
 
@@ -248,9 +257,29 @@ func TestAgreesWithAPlainList(t *testing.T) {
 					m.forget(it)
 				}
 				m.checkNext(t)
-				m.checkVictim(t, p, tenant)
+				m.checkVictim(t, l, p, tenant)
 				m.checkLane(t, l)
 			}
 		})
+	}
+}
+
+func TestLaneServedInBatchesStarvesNoOther(t *testing.T) {
+	for head := range 2 {
+		q, both, alone := new(room), new(lane), new(lane)
+		q.add(both, queue.Normal, "a", 500)
+		q.add(both, queue.Normal, "b", 500)
+		q.serve(head)
+		q.add(alone, queue.Normal, "a", 500)
+		for range 100 {
+			l := q.Next().Value.lane
+			q.Served(l)
+			for range 4 {
+				q.Take(l.Head())
+			}
+		}
+		if served := 500 - alone.Len(); served < 50 {
+			t.Errorf("after %d turns alone, the other lane had %d of 400", head, served)
+		}
 	}
 }

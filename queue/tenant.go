@@ -12,6 +12,8 @@ type tenant[T any] struct {
 	// Most tenants wait in one lane, and need no map.
 	first flow[T]
 	more  map[*Lane[T]]*flow[T]
+
+	fullest *flow[T] // the largest flow seen on a Push, unless it has closed
 }
 
 func (t *tenant[T]) flowIn(l *Lane[T]) *flow[T] {
@@ -19,6 +21,21 @@ func (t *tenant[T]) flowIn(l *Lane[T]) *flow[T] {
 		return &t.first
 	}
 	return t.more[l]
+}
+
+func (t *tenant[T]) sizeIn(l *Lane[T]) int {
+	if f := t.flowIn(l); f != nil {
+		return f.items.len
+	}
+	return 0
+}
+
+// backlog returns the flow that most likely holds most of t's items.
+func (t *tenant[T]) backlog() *flow[T] {
+	if oldest := t.items.front().flow; t.fullest == nil || oldest.items.len > t.fullest.items.len {
+		return oldest
+	}
+	return t.fullest
 }
 
 func (t *tenant[T]) open(l *Lane[T]) *flow[T] {
@@ -36,7 +53,10 @@ func (t *tenant[T]) open(l *Lane[T]) *flow[T] {
 
 func (t *tenant[T]) close(f *flow[T]) {
 	delete(t.more, f.lane)
-	f.lane = nil
+	f.lane, f.satOut = nil, false
+	if t.fullest == f {
+		t.fullest = nil
+	}
 }
 
 // tenants indexes one class's tenants by name, and as a heap with the largest
@@ -44,6 +64,7 @@ func (t *tenant[T]) close(f *flow[T]) {
 type tenants[T any] struct {
 	byName map[string]*tenant[T]
 	bySize []*tenant[T]
+	search int // where in bySize the search for an overdue tenant goes on
 	// round is the one being served. A tenant has one turn in each, so one that
 	// took several at once waits for the others to catch up.
 	round uint64

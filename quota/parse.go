@@ -43,9 +43,12 @@ func Parse(s string) (Limit, error) {
 
 // The vocabulary. A space in a phrase also matches '-', '_' or nothing.
 var (
-	requestWords = []string{"r", "req", "reqs", "request", "requests", "call", "calls", "query", "queries", "times", "api calls", "api requests"}
-	perWords     = []string{"per", "a", "an", "every", "each", "in"}
-	atOnceWords  = []string{"concurrent", "concurrently", "simultaneous", "parallel", "in parallel", "in flight", "at once", "at a time"}
+	requestWords = []string{
+		"r", "req", "reqs", "request", "requests", "call", "calls", "query", "queries", "times", "api calls", "api requests",
+		"transaction", "transactions", "txn", "txns", "op", "ops", "operation", "operations", "hit", "hits",
+	}
+	perWords    = []string{"per", "a", "an", "every", "each", "in"}
+	atOnceWords = []string{"concurrent", "concurrently", "simultaneous", "parallel", "in parallel", "in flight", "at once", "at a time"}
 
 	multiplierWords = map[string]int64{"k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6, "billion": 1e9}
 

@@ -17,7 +17,7 @@ var spellings = map[quota.Limit][]string{
 	},
 	quota.PerMinute(100): {
 		"100/m", "100/min", "100 per minute", "100 requests per minute", "100r/m", "100 RPM", "100/M",
-		"100 in 60 seconds", "100 API calls a minute",
+		"100 in 60 seconds", "100 API calls a minute", "100 transactions per minute", "100 ops/min",
 	},
 	quota.PerHour(10_000): {
 		"10000/h", "10k/hour", "10_000/hr", "10 K an hour", "10\u202f000/h", "10 thousand hourly",

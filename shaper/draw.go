@@ -21,6 +21,19 @@ type draw struct {
 	took  micros // and how long it lasted
 }
 
+// soonest returns the latest slot that no limit delayed, on the store's clock.
+func (d *draw) soonest() micros { return d.Now + d.Lead + store.Millisecond }
+
+// savingUp reports whether the draw was refused for a cost that would soon be
+// there, if cheaper calls did not take it first.
+func (d *draw) savingUp() bool {
+	if d.Bound < 0 {
+		return false
+	}
+	c := &d.Counters[d.Bound]
+	return c.Cost > 1 && c.Saving() > 0 && d.Due-d.Now <= c.Saving()
+}
+
 // pump grants all that can be granted now, or sets the link to asking.
 func (s *shaper) pump(now micros) {
 	if s.link != nil {
@@ -145,7 +158,7 @@ func (s *shaper) absorb(now micros) int {
 		s.queue.Served(&l.waiting)
 		l.served, l.passed, l.nap = now, 0, nap{}
 		s.dropClaim(l)
-	} else if d.Passed {
+	} else if d.Passed || d.savingUp() {
 		l.passed++
 	}
 

@@ -52,6 +52,7 @@ type lane struct {
 	// whoever is at the head when they fall due.
 	slots     []slot
 	shelfLife shelfLife
+	soonest   micros // of the last draw that brought any
 	alarm     alarm
 	spare     int // slots to draw beyond the calls waiting
 
@@ -59,7 +60,7 @@ type lane struct {
 	owed     bool // it may draw without waiting for its turn at the key's limits
 	reminded bool // it is in the link's list of those owed
 	lent     int  // slots in a row that it has lent
-	passed   int  // draws in a row that a higher rank went ahead of
+	passed   int  // draws in a row that a higher rank or a cheaper call went ahead of
 	dirty    bool // it has news for the store
 }
 
@@ -189,8 +190,8 @@ func (l *lane) want() (n, rank int) {
 	return 0, 0
 }
 
-// starving is how many times in a row other replicas' higher priorities may
-// go ahead of a lane before it outranks them all for one draw.
+// starving is how many times in a row others may go ahead of a lane before it
+// outranks them all for one draw.
 const starving = 8
 
 func (l *lane) rank(p queue.Priority) int {

@@ -56,9 +56,13 @@ func newLink(s *shaper) *link {
 	return &link{s: s, partitions: make(map[string]*partition)}
 }
 
-// asking reports whether l is waiting for nothing but the store's answer.
+// asking reports whether l is waiting for nothing but the store's answer, or the
+// time that was allowed for that to arrive.
 func (k *link) asking(l *lane) bool {
-	return k.running && l.gate == nil && len(l.slots) == 0 && k.s.obstacle(l, 0, k.s.g.now()) == nil
+	if len(l.slots) > 0 {
+		return l.slots[0].at <= l.soonest
+	}
+	return k.running && l.gate == nil && k.s.obstacle(l, 0, k.s.g.now()) == nil
 }
 
 func (k *link) report(l *lane, within micros) {
@@ -183,8 +187,8 @@ func (k *link) prepare(l *lane, w *waiter, now micros) {
 		b.encode()
 	}
 	s.prepare(l, costs, want, rank, now)
-	if l.key.units != "" {
-		d.slot.owner = w
+	if d.More = false; l.key.units != "" {
+		d.slot.owner, d.More = w, w != nil && l.waiting.Count(w.item.Priority) > 1
 	}
 	d.Span, d.Spare = soon, 0
 	if now < k.briskUntil {
@@ -217,10 +221,10 @@ func (k *link) absorb(l *lane, sent, now micros) {
 	alone := d.Seq == l.part.seq+float64(len(d.Slots))
 	n := s.absorb(now)
 	if d.Want > 0 || d.Leave {
-		l.ticket = n < d.Want && d.Bound >= 0
+		l.ticket = (n < d.Want || d.More) && d.Bound >= 0
 	}
 	if n > 0 {
-		l.shelfLife = shelfLifeOf(d.meters)
+		l.shelfLife, l.soonest = shelfLifeOf(d.meters), d.soonest()
 	}
 	switch {
 	case d.borrowing:
@@ -269,7 +273,7 @@ func (k *link) keep(l *lane, now micros) {
 // limit, draw ahead of its calls, so that most need no round trip.
 func (k *link) planSpare(l *lane, hurried bool) {
 	d := &k.s.draw
-	free := d.Slots[len(d.Slots)-1] <= d.Now+d.Lead+store.Millisecond && len(d.Slots) == d.Want+d.Spare
+	free := d.Slots[len(d.Slots)-1] <= d.soonest() && len(d.Slots) == d.Want+d.Spare
 	if hurried && free && !slices.ContainsFunc(l.meters, (*meter).brief) && !l.leases && l.key.units == "" && len(l.budgets) == 0 && l.part.pace == nil {
 		l.spare = min(2*l.spare+1, maxSpare)
 	} else {
@@ -301,7 +305,7 @@ func (k *link) trackLeases(l *lane, now micros) {
 // for their callers to come back and fill a whole batch.
 func (k *link) respite() micros {
 	d := &k.s.draw
-	if len(d.Slots) < d.Want {
+	if len(d.Slots) < d.Want || d.More {
 		return -k.trip.mean
 	}
 	booked := d.Slots[0] - d.Now - d.Lead

@@ -124,7 +124,7 @@ func (s *shaper) enqueue(l *lane, c *admit.Call, deadline, now micros) (*waiter,
 	if due, g := s.estimate(l, w, now); due > limit {
 		return nil, tooLong(g, due-now)
 	}
-	if r := s.makeRoom(w, now); r != nil {
+	if r := s.makeRoom(l, w, now); r != nil {
 		return nil, r
 	}
 
@@ -141,13 +141,20 @@ func (s *shaper) enqueue(l *lane, c *admit.Call, deadline, now micros) (*waiter,
 	return w, nil
 }
 
-// makeRoom sheds another call for w if the queue is full, or refuses w.
-func (s *shaper) makeRoom(w *waiter, now micros) *admit.Refusal {
+// makeRoom sheds another call if the queue is too full for w to join l, or
+// refuses w.
+func (s *shaper) makeRoom(l *lane, w *waiter, now micros) *admit.Refusal {
 	if s.queue.Len() < s.cfg.MaxQueue {
 		return nil
 	}
+	if l.key.rush {
+		// Shedding would only fail two calls instead of one.
+		if g := s.obstacle(l, 0, now); g != nil {
+			return tooLong(g, g.due-now)
+		}
+	}
 	full := &admit.Refusal{Reason: admit.QueueFull, Detail: fmt.Sprintf("%d calls are waiting (MaxQueue)", s.queue.Len())}
-	victim := s.queue.Victim(w.item.Priority, w.item.Tenant)
+	victim := s.queue.Victim(&l.waiting, w.item.Priority, w.item.Tenant)
 	if victim == nil {
 		return full
 	}

@@ -20,7 +20,8 @@ type tally struct {
 	// Leaky and Token: the bucket is empty debt after at. The two are kept
 	// apart because an epoch time has no room for fractions of a microsecond.
 	debt   Micros
-	rate   Micros  // Token: the interval in which debt is counted
+	rate   Micros  // the interval in which debt is counted,
+	burst  float64 // Token: and the burst that went with it
 	credit float64 // Leaky: refunded units that there was no debt to cancel with
 
 	used, prev float64 // units in this window and the last; Log: in all entries; Stated: ever
@@ -57,6 +58,18 @@ func (c *Counter) interval() Micros { return c.Period / Micros(c.Count) }
 // fused with a later sum, which would round differently from Lua.
 func (c *Counter) span(units float64) Micros { return Micros(units * float64(c.interval())) }
 
+// Saving is the longest that c holds other calls back to save up for one slot's
+// cost: twice what that takes at its rate. It is 0 where nothing builds up.
+func (c *Counter) Saving() Micros {
+	if c.buildsUp() {
+		return 2 * c.span(c.Cost)
+	}
+	return 0
+}
+
+// buildsUp reports whether room in c grows bit by bit while nobody draws on it.
+func (c *Counter) buildsUp() bool { return c.Kind == Token || c.Kind == Log || c.Kind == Sliding }
+
 // spacing is the time that one slot takes from a counter that spaces them.
 func (s *tally) spacing(c *Counter) Micros {
 	switch c.Kind {
@@ -79,7 +92,7 @@ func (s *tally) earliest(c *Counter, t Micros) Micros {
 	t = max(t, s.at)
 	switch c.Kind {
 	case Leaky:
-		return max(t, s.at+floor(max(s.debt, c.MinGap)))
+		return max(t, s.at+floor(max(s.gap(c), c.MinGap)))
 	case Token:
 		return max(t, s.at+floor(s.debt-c.span(c.Burst-c.Cost)))
 	case Fixed:
@@ -180,7 +193,8 @@ func (s *tally) take(c *Counter, t Micros, units float64, waited bool) {
 	case Leaky:
 		// Keep to the schedule rather than to the last wake-up, unless it has
 		// been left so far behind that catching up would be a burst.
-		if s.debt -= t - s.at; s.debt < -c.Late {
+		s.debt, s.rate = s.gap(c)-(t-s.at), c.interval()
+		if s.debt < -c.Late {
 			s.debt = 0
 			if waited && s.at > 0 {
 				s.debt = -c.Late
@@ -221,12 +235,24 @@ func (s *tally) trim(c *Counter, t Micros) {
 	}
 }
 
-// rebase keeps a token bucket as empty as it was when its rate is edited.
+// rebase keeps a token bucket as empty as it was when its rate is edited. Units
+// beyond its burst, before or after, are repaid at the old rate, so that a far
+// lower limit does not begin with a long silence. The change can be undone,
+// since replicas take turns with the old rate and the new during a deploy.
 func (s *tally) rebase(c *Counter, now Micros) {
-	if paid := max(now-s.at, 0); s.rate > 0 && s.rate != c.interval() && s.debt > paid {
-		s.debt = paid + c.span(float64((s.debt-paid)/s.rate))
+	if owed := s.debt - max(now-s.at, 0); s.rate > 0 && s.rate != c.interval() && owed > 0 {
+		s.debt += Micros(min(float64(owed/s.rate), s.burst, c.Burst) * float64(c.interval()-s.rate))
 	}
-	s.rate = c.interval()
+	s.rate, s.burst = c.interval(), c.Burst
+}
+
+// gap returns a leaky bucket's debt at c's rate, if that is higher than the last
+// slot's. It changes nothing, so a replica with the lower rate still keeps to it.
+func (s *tally) gap(c *Counter) Micros {
+	if s.debt > 0 && c.interval() < s.rate {
+		return c.span(float64(s.debt / s.rate))
+	}
+	return s.debt
 }
 
 // adjust applies a correction. A charge counts from now. A refund goes back to

@@ -33,18 +33,18 @@ func (t *Table) draw(x *Exchange) {
 			x.Bound = bound
 		}
 		n := len(x.Slots)
-		if n == x.Want+x.Spare {
+		if n == x.Want+x.Spare && !x.More {
 			return
 		}
 		last := due
 		if due, bound, reach = t.next(x, last); n >= x.Want {
 			reach = min(reach, start+atOnce)
 		}
-		if due > reach || due > x.Slots[0]+x.Span {
+		if n == x.Want+x.Spare || due > reach || due > x.Slots[0]+x.Span {
 			break
 		}
 	}
-	if x.Horizon > 0 && len(x.Slots) < x.Want && due != never && bound != Unbound {
+	if x.Horizon > 0 && (len(x.Slots) < x.Want || x.More) && due != never && bound != Unbound {
 		k.back, k.due, k.step, k.standing = x.Back, due, t.step(x, bound), true
 		t.tallies[bound].enter(k)
 	}
@@ -110,7 +110,7 @@ func (t *Table) mustQueue(x *Exchange, k ticket, due Micros, bound int, reach Mi
 		if len(s.tickets) == 0 {
 			continue
 		}
-		k.step = t.step(x, i)
+		k.step, k.saving = t.step(x, i), x.Counters[i].Saving()
 		behind, passed := s.yield(&k, x.Now)
 		x.Passed = x.Passed || passed
 		if behind && !refused {
@@ -123,7 +123,7 @@ func (t *Table) mustQueue(x *Exchange, k ticket, due Micros, bound int, reach Mi
 	// Come back halfway into reach: early enough to be on time, late enough
 	// to be served.
 	k.back = ceil(max(k.back, k.due-x.Lead-(reach-x.Now-x.Lead)/2))
-	k.step = t.step(x, bound)
+	k.step, k.saving = t.step(x, bound), x.Counters[bound].Saving()
 	t.tallies[bound].enter(k)
 	x.Bound, x.Due, x.Back = bound, k.due, k.back
 	return true

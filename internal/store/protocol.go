@@ -102,6 +102,7 @@ type Exchange struct {
 
 	Want   int  // slots for calls that are waiting; 0 only reports
 	Spare  int  // further slots, given only if they are due at once
+	More   bool // further calls wait behind those, and will be asked for next
 	Rank   int  // a higher rank goes before a lower one's tickets
 	Waited bool // calls were already waiting, so any lateness is ours to make up
 	Leave  bool // with Want 0: give up this replica's tickets

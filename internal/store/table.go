@@ -121,8 +121,9 @@ func (s *tally) merge(x *Exchange, c *Counter, p *partition, void bool) {
 			freed = freed || a.Units < 0
 		}
 	}
-	if x.Leave {
-		s.withdraw(x.Replica, x.Now)
+	// Others may be holding back for the cost that it was waiting for.
+	if x.Leave && s.withdraw(x.Replica, x.Now) < x.Now && c.buildsUp() {
+		freed = true
 	}
 	if freed && s.awaited(x.Replica, x.Now) {
 		x.News |= Freed

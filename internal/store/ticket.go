@@ -20,6 +20,7 @@ type ticket struct {
 	back    Micros // when the replica will ask again
 	due     Micros // the slot that it expects then
 	step    Micros // how much of the timeline it will take
+	saving  Micros // how long before due its cost begins to build up
 	// standing marks a replica that was served and has more calls waiting. The
 	// timeline already gives equals their turns, so it only stops lower ranks.
 	standing bool
@@ -61,11 +62,12 @@ func (s *tally) enter(k ticket) {
 
 // yield moves k behind the tickets that precede it and are coming for the same
 // stretch of the timeline. One that expects a later slot stops nobody, so the
-// gap that a departed replica leaves is filled.
+// gap that a departed replica leaves is filled; unless it is saving up for a
+// higher cost, which a stream of cheap slots would put off for ever.
 func (s *tally) yield(k *ticket, now Micros) (behind, passed bool) {
 	for i := range s.tickets {
 		o := &s.tickets[i]
-		if o.due > k.due+k.step/2 || !o.precedes(k) {
+		if o.due-max(o.saving-k.saving, 0) > k.due+k.step/2 || !o.precedes(k) {
 			continue
 		}
 		behind, passed = true, passed || o.rank > k.rank

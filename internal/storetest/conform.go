@@ -142,6 +142,18 @@ var counting = []scenario{
 		s.do(ask(9), perSecond(store.Token, 4), 0, 0, 0, 0)
 		expect(s, "due", since(s.do(ask(1), halved).Due), 500)
 	}},
+	{"a far lower limit begins without a long silence, and going back refills nothing", func(s *stage) {
+		high, low := perSecond(store.Token, 100), perSecond(store.Token, 1)
+		high[0].Cost = 100
+		s.do(ask(1), high, 0)
+		expect(s, "due at the low rate", since(s.do(ask(1), low).Due), 1990)
+		expect(s, "due at the high rate", since(s.do(ask(1), high).Due), 1000)
+	}},
+	{"a leaky bucket's wait shortens for a higher rate alone", func(s *stage) {
+		s.do(ask(1), perSecond(store.Leaky, 2), 0)
+		expect(s, "due", since(s.do(ask(1), perSecond(store.Leaky, 10)).Due), 100)
+		expect(s, "due", since(s.do(ask(1), perSecond(store.Leaky, 2)).Due), 500)
+	}},
 	{"costs are settled", func(s *stage) {
 		for _, kind := range []store.Kind{store.Token, store.Fixed, store.Log, store.Sliding} {
 			c := perSecond(kind, 10)

@@ -63,6 +63,7 @@ func anyExchange(t *rapid.T, last store.Exchange, counters []store.Counter, now 
 		Waste: oneOf(t, "waste", 0.0, 1),
 	}
 	x.Leave = x.Want == 0 && rapid.Bool().Draw(t, "leave")
+	x.More = x.Want > 0 && rapid.Bool().Draw(t, "more")
 	if rarely("hold") {
 		x.Hold = oneOf[store.Micros](t, "for", 500.5, 3e4)
 	}
@@ -80,7 +81,7 @@ func anyExchange(t *rapid.T, last store.Exchange, counters []store.Counter, now 
 		}
 		c.Cost, c.Wide = oneOf(t, "cost", 1.0, 1, 3, 0), rarely("wide")
 		if rarely("edit") {
-			c.Count *= 2
+			c.Count, c.Burst = 2*c.Count, 2*c.Burst
 		}
 		c.Held, c.Unspaced = oneOf(t, "held", 0.0, 1, 2), rarely("unspaced")
 		if c.Kind == store.Stated && rapid.Bool().Draw(t, "plan") {

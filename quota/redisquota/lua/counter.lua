@@ -35,11 +35,24 @@ local function window(s, c, t)
   return t < s.ends + c.Period and s.used or 0, 0, ends
 end
 
+local function buildsUp(c)
+  return c.Kind == TOKEN or c.Kind == LOG or c.Kind == SLIDING
+end
+
+local function saving(c)
+  return buildsUp(c) and 2 * (c.Cost * c.interval) or 0
+end
+
 local function spacing(s, c)
   if c.Kind <= TOKEN or c.Kind == SLIDING then return c.Cost * c.interval end
   if c.Kind ~= STATED then return 0 end
   if s.used + c.Cost > s.terms.Ceiling then return s.terms.Gap end
   return s.terms.Interval * c.Cost
+end
+
+local function gap(s, c)
+  if s.debt > 0 and c.interval < s.rate then return s.debt / s.rate * c.interval end
+  return s.debt
 end
 
 local function earliestSliding(s, c, t)
@@ -66,7 +79,7 @@ local function earliest(s, c, t)
   local kind = c.Kind
   if s.at > t then t = s.at end
   if kind == LEAKY then
-    return max(t, s.at + floor(max(s.debt, c.MinGap)))
+    return max(t, s.at + floor(max(gap(s, c), c.MinGap)))
   elseif kind == TOKEN then
     return max(t, s.at + floor(s.debt - (c.Burst - c.Cost) * c.interval))
   elseif kind == FIXED then
@@ -92,7 +105,8 @@ end
 local function take(s, c, t, units, waited)
   local kind = c.Kind
   if kind == LEAKY then
-    s.debt = s.debt - (t - s.at)
+    s.debt = gap(s, c) - (t - s.at)
+    s.rate = c.interval
     if s.debt < -c.Late then
       s.debt = waited and s.at > 0 and -c.Late or 0
     end
@@ -121,10 +135,11 @@ local function take(s, c, t, units, waited)
 end
 
 local function rebase(s, c)
-  local paid, rate = max(now - s.at, 0), s.count > 0 and s.period / s.count or c.interval
-  if rate ~= c.interval and s.debt > paid then
-    s.debt = paid + (s.debt - paid) / rate * c.interval
+  local owed = s.debt - max(now - s.at, 0)
+  if s.rate > 0 and s.rate ~= c.interval and owed > 0 then
+    s.debt = s.debt + min(owed / s.rate, s.burst, c.Burst) * (c.interval - s.rate)
   end
+  s.rate, s.burst = c.interval, c.Burst
 end
 
 local function adjust(s, c, a)

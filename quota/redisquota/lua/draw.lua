@@ -34,7 +34,7 @@ local function mustQueue(due, bound, reach)
   local refused = due > reach
   for i, s in ipairs(tallies) do
     if #s.line > 0 then
-      k.step = step(i)
+      k.step, k.saving = step(i), saving(counters[i])
       local behind, passed = yield(s, k)
       result.passed = result.passed or passed
       if behind and not refused then refused, bound = true, i end
@@ -42,7 +42,7 @@ local function mustQueue(due, bound, reach)
   end
   if not refused then return false end
   k.back = ceil(max(k.back, k.due - x.Lead - (reach - now - x.Lead) / 2))
-  k.step = step(bound)
+  k.step, k.saving = step(bound), saving(counters[bound])
   enter(tallies[bound], k)
   result.bound, result.due, result.back = bound, k.due, k.back
   return true
@@ -82,13 +82,14 @@ local function draw()
     grantRun(due, due <= start + AT_ONCE and x.Want + x.Spare or x.Want)
     result.back = due
     if bound ~= UNBOUND then result.bound = bound end
-    if result.granted == x.Want + x.Spare then return end
+    local served = result.granted == x.Want + x.Spare
+    if served and not x.More then return end
     due, bound, reach = nextSlot(due)
     if result.granted >= x.Want then reach = min(reach, start + AT_ONCE) end
-  until due > reach or due > first + x.Span
+  until served or due > reach or due > first + x.Span
 
-  if x.Horizon > 0 and result.granted < x.Want and due ~= NEVER and bound ~= UNBOUND then
+  if x.Horizon > 0 and (result.granted < x.Want or x.More) and due ~= NEVER and bound ~= UNBOUND then
     enter(tallies[bound], {replica = x.Replica, rank = x.Rank, since = now,
-      back = result.back, due = due, step = step(bound), standing = true})
+      back = result.back, due = due, step = step(bound), saving = 0, standing = true})
   end
 end

@@ -14,7 +14,8 @@ local keyChanged, partitionChanged, freed = false, false, false
 -- counter was last used, mostly for operators.
 local function counterFields(kind)
   if kind <= TOKEN then
-    return {'tickets', 'state', 'at', 'born', 'restored', 'debt', 'credit', 'kind', 'count', 'period', 'level', 'seen'}
+    return {'tickets', 'state', 'at', 'born', 'restored', 'debt', 'credit', 'rate', 'burst',
+      'kind', 'count', 'period', 'level', 'seen'}
   elseif kind == STATED then
     return {'tickets', 'state', 'at', 'born', 'used', 'cost', 'epoch', 'kind', 'count', 'period', 'level', 'seen'}
   end
@@ -113,7 +114,7 @@ local function merge(s, c, p, void)
       eased = eased or a.Units < 0
     end
   end
-  if x.Leave then withdraw(s) end
+  if x.Leave and withdraw(s) < now and buildsUp(c) then eased = true end
   freed = freed or eased and awaited(s)
 end
 

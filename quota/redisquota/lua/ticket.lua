@@ -45,7 +45,7 @@ end
 local function yield(s, k)
   local behind, passed = false, false
   for _, o in ipairs(s.line) do
-    if o.due <= k.due + k.step / 2 and precedes(o, k) then
+    if o.due - max(o.saving - k.saving, 0) <= k.due + k.step / 2 and precedes(o, k) then
       behind, passed = true, passed or o.rank > k.rank
       k.due = k.due + o.step
       k.back = max(k.back, o.back + PAUSE, now + (now - o.back))
@@ -62,6 +62,6 @@ local function awaited(s)
 end
 
 local function encodeTicket(k)
-  return format('{"replica":%s,"rank":%d,"since":%.17g,"back":%.17g,"due":%.17g,"step":%.17g,"standing":%s}',
-    cjson.encode(k.replica), k.rank, k.since, k.back, k.due, k.step, tostring(k.standing))
+  return format('{"replica":%s,"rank":%d,"since":%.17g,"back":%.17g,"due":%.17g,"step":%.17g,"saving":%.17g,"standing":%s}',
+    cjson.encode(k.replica), k.rank, k.since, k.back, k.due, k.step, k.saving, tostring(k.standing))
 end
