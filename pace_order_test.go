@@ -208,19 +208,14 @@ func TestPaceCallThatWillNotWaitShedsNoOther(t *testing.T) {
 
 func TestPaceCallThatWillNotWaitOutlastsADistantStore(t *testing.T) {
 	paceShared(t, func(r *paceRig) {
-		shared := &storetest.Shared{Latency: 40 * time.Millisecond}
-		r.store = shared
+		r.store = &storetest.Shared{Latency: 40 * time.Millisecond}
 		tr, ctx := r.replica(weir.Config{}, "100/s burst 100"), weir.WithoutWaiting(r.ctx)
-		r.succeeds(ctx, tr, "/", 100*time.Millisecond)
-		// The first exchange may have had to connect, and later ones be far quicker.
-		shared.Latency = paceTrip
-		for range 3 {
-			errs := r.launch(ctx, tr, "/", 1)
-			time.Sleep(time.Millisecond / 2)
-			r.succeeds(ctx, tr, "/", 200*time.Millisecond)
-			if err := <-errs; err != nil {
-				r.Error(err)
-			}
+		// The second call arrives while nobody knows how far off the store is.
+		first := r.launch(ctx, tr, "/", 1)
+		time.Sleep(time.Millisecond)
+		r.succeeds(ctx, tr, "/", 250*time.Millisecond)
+		if err := <-first; err != nil {
+			r.Error(err)
 		}
 	})
 }
