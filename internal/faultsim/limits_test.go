@@ -107,7 +107,7 @@ func (w *world) checkRate(s scope, l quota.Limit) string {
 				scale = max(scale, by)
 			}
 			allowed := w.allowed(l, scale, a.sent-from.sent)
-			if used > allowed && l.Algorithm == quota.TokenBucket {
+			if used > allowed && (l.Algorithm == quota.TokenBucket || l.Algorithm == quota.LeakyBucket) {
 				allowed = w.allowed(l, max(scale, w.fastestRefill(s, from.sent, a.sent)), a.sent-from.sent)
 			}
 			if used > allowed && used > w.loosened(l, allowed, from.sent, a.sent) {
@@ -128,7 +128,8 @@ func (w *world) allowed(l quota.Limit, scale float64, span time.Duration) int64 
 }
 
 // fastestRefill returns the highest scale of any call under way between two
-// times. A bucket refills at the rate of whoever asked last, served or not.
+// times. A token bucket refills at the rate of whoever asked last, served or not,
+// and a leaky one drains at that of whoever drew last, whether it sent or not.
 func (w *world) fastestRefill(s scope, from, to time.Duration) (scale float64) {
 	for _, c := range w.calls {
 		if s.covers(c) && c.began <= to && c.returned >= from-w.newsDelay() {
