@@ -17,7 +17,9 @@ import (
 
 const (
 	hourlyLimit = 60
-	pages       = 4*hourlyLimit + 10 // three spent windows, and one with a secondary limit
+	// Three spent windows follow two that end a call short: the first keeps one
+	// back in case it slides, and the secondary limit refuses one of the second's.
+	pages = 5*hourlyLimit + 10
 )
 
 // A fakeGitHub lists one issue a page. It refuses with 403, as GitHub does.
