@@ -127,7 +127,7 @@ type tap struct {
 	server http.RoundTripper
 
 	mu                sync.Mutex
-	accepted, refused timeline // in the order of the replies
+	accepted, refused journal
 }
 
 func (t *tap) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -139,9 +139,9 @@ func (t *tap) RoundTrip(req *http.Request) (*http.Response, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if resp.StatusCode == http.StatusOK {
-		t.accepted = append(t.accepted, sent)
+		t.accepted.add(sent)
 	} else {
-		t.refused = append(t.refused, sent)
+		t.refused.add(sent)
 	}
 	return resp, nil
 }
@@ -149,6 +149,35 @@ func (t *tap) RoundTrip(req *http.Request) (*http.Response, error) {
 func (t *tap) timelines() (accepted, refused timeline) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.SortedFunc(slices.Values(t.accepted), time.Time.Compare),
-		slices.SortedFunc(slices.Values(t.refused), time.Time.Compare)
+	return t.accepted.timeline(), t.refused.timeline()
+}
+
+// A journal collects instants in any order. It keeps them in pages without
+// pointers, since copying and scanning millions would stall the callers that are
+// being timed.
+type journal struct {
+	origin time.Time
+	pages  [][]time.Duration
+}
+
+func (j *journal) add(at time.Time) {
+	const pageSize = 4096
+	if j.pages == nil {
+		j.origin = at
+	}
+	if j.pages == nil || len(j.pages[len(j.pages)-1]) == pageSize {
+		j.pages = append(j.pages, make([]time.Duration, 0, pageSize))
+	}
+	last := &j.pages[len(j.pages)-1]
+	*last = append(*last, at.Sub(j.origin))
+}
+
+func (j *journal) timeline() timeline {
+	offsets := slices.Concat(j.pages...)
+	slices.Sort(offsets)
+	tl := make(timeline, len(offsets))
+	for i, d := range offsets {
+		tl[i] = j.origin.Add(d)
+	}
+	return tl
 }
