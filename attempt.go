@@ -202,7 +202,7 @@ func (c *call) read(a *attempt) {
 	case http.StatusBadRequest, http.StatusForbidden, http.StatusTooManyRequests:
 		prefix = peek(c.req.Context(), a.Resp)
 	}
-	a.ended = time.Now()
+	a.ended = c.t.clock.now()
 	a.Report = headers.Parse(a.Resp, prefix, a.ended)
 	if classify := c.t.cfg.Classify; classify != nil {
 		a.Report = tidy(classify(a.Resp, prefix, a.Report))

@@ -113,6 +113,8 @@ func TestByHost(t *testing.T) {
 		"HTTPS://API.Test.:443/":      "api.test",
 		"http://user:pw@api.test:80/": "api.test",
 		"http://api.test:/":           "api.test",
+		"http://api-2.test./":         "api-2.test",
+		"http://API.test/":            "api.test",
 		"http://api.test.:443/":       "api.test:443",
 		"https://[2001:DB8::1]:443/":  "[2001:db8::1]",
 		"https://[2001:db8::443]/":    "[2001:db8::443]",

@@ -11,6 +11,9 @@ import (
 // ByHost names a request by the host in its URL, in lower case and without a
 // trailing dot or its scheme's default port. It is the default [Config.Key].
 func ByHost(req *http.Request) string {
+	if isPlainHost(req.URL.Host) {
+		return req.URL.Host
+	}
 	host := strings.ToLower(req.URL.Host)
 	name, port := host, ""
 	if i := strings.LastIndexByte(host, ':'); i >= 0 && !strings.HasSuffix(host, "]") {
@@ -21,9 +24,19 @@ func ByHost(req *http.Request) string {
 	}
 	name = strings.TrimSuffix(name, ".")
 	if len(name)+len(port) == len(host) {
-		return host // spares the usual case an allocation
+		return host // spares an allocation
 	}
 	return name + port
+}
+
+// isPlainHost reports whether host is a name in lower case with nothing to trim.
+func isPlainHost(host string) bool {
+	for i := range len(host) {
+		if c := host[i]; c-'a' > 'z'-'a' && c-'-' > '9'-'-' {
+			return false
+		}
+	}
+	return !strings.HasSuffix(host, ".")
 }
 
 // ByHeader returns a [Config.Key] or [Config.Partition] that names a request by

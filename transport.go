@@ -25,6 +25,7 @@ type Transport struct {
 	tiers      *tiers    // nil without Config.PartitionLimits
 	observer   *observer // nil if nobody listens
 	budget     *resend.Budget
+	clock      clock
 	keyHeaders resend.KeyHeaders
 
 	closeOnce sync.Once
@@ -151,9 +152,9 @@ func (t *Transport) CloseIdleConnections() {
 
 // A gate counts the calls under way, and can be shut to new ones.
 type gate struct {
-	state   atomic.Int64 // the count, plus gateShut
 	once    sync.Once
 	drained chan struct{} // closed once the gate is shut and the count is zero
+	state   atomic.Int64  // the count, plus gateShut
 }
 
 const gateShut = 1 << 62

@@ -30,7 +30,6 @@ type lane struct {
 	part    *partition
 	pause   *gate // the key's
 	key     laneKey
-	used    micros
 	queued  map[string]float64 // the costs of the calls waiting, by unit
 
 	// meters are the configured limits. Slots and permits share the slice, so
@@ -43,8 +42,7 @@ type lane struct {
 	place    int   // its index there,
 	parkedAs int   // and its rank
 	soft     bool  // what last stopped it was a soft gate
-	served   micros
-	nap      nap // its last
+	nap      nap   // its last
 	// earliest is no later than any of its waiters' limits.
 	earliest micros
 
@@ -62,6 +60,8 @@ type lane struct {
 	lent     int  // slots in a row that it has lent
 	passed   int  // draws in a row that a higher rank or a cheaper call went ahead of
 	dirty    bool // it has news for the store
+
+	used, served micros // when a call last arrived, and last got a slot
 }
 
 // A slot is the store's leave for one call.

@@ -19,12 +19,10 @@ type partition struct {
 	meters []*meter
 	lanes  map[laneKey]*lane
 	recent *lane // the last one looked up, unless it is gone
-	used   micros
 
-	out    int // slots drawn and calls in flight
-	leased int // calls that hold a concurrency slot
+	budgets []*budget // by their index in a policy.Set
+	routes  *policy.Routes
 
-	ramp     policy.Ramp
 	warmup   gate
 	rampStep micros // when the calls now waiting on the ramp have earned a wider one
 
@@ -35,15 +33,17 @@ type partition struct {
 	learned policy.Pace
 	pace    *meter // nil unless learned has a rate
 	circuit circuit
+	// samples are two recent slots, the older a second or two back.
+	samples [2]policy.Sample
 	note    note
 
 	// seq and wasted are the fleet's counts as last heard; waste is ours since.
-	seq, wasted, waste float64
-	// samples are two recent slots, the older a second or two back.
-	samples [2]policy.Sample
+	wasted, waste, seq float64
 
-	budgets []*budget // by their index in a policy.Set
-	routes  *policy.Routes
+	used   micros
+	ramp   policy.Ramp
+	out    int // slots drawn and calls in flight
+	leased int // calls that hold a concurrency slot
 }
 
 // partitionFor returns c's partition, with c's limits.
@@ -58,7 +58,9 @@ func (s *shaper) partitionFor(c *admit.Call) (*partition, *admit.Refusal) {
 		}
 		p = s.addPartition(c)
 	}
-	s.recent = p
+	if s.recent != p {
+		s.recent = p
+	}
 	if !slices.Equal(p.limits, c.PartitionLimits) {
 		s.setLimits(p, c.PartitionLimits)
 	}

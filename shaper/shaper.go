@@ -20,9 +20,7 @@ type shaper struct {
 	cfg *admit.Config
 	key string
 
-	mu      sync.Mutex
 	evicted bool
-	used    micros // when a call last arrived or ended
 	offset  micros
 	events  []admit.Event // to be delivered once mu is free
 
@@ -35,18 +33,24 @@ type shaper struct {
 	crowded    []*gate // open, with lanes yet to be woken
 	openings   int     // of crowded gates, so far
 	claim      claim
-	inFlight   int
-	latency    average
 
-	health policy.Health
 	// A failure that the server reports opens fleet; one that may lie with
 	// this replica's network opens own.
 	fleet, own circuit
 	pause      gate
 
+	// Every call writes these. Here, as in a partition and a lane, such fields lie
+	// together and away from those that it only reads, which spares cores that
+	// take turns most of their cache misses.
+	mu       sync.Mutex
+	used     micros // when a call last arrived or ended
+	inFlight int
+	latency  average
+	health   policy.Health
+	tab      tab
+
 	draw  draw
 	table store.Table // the store, unless link is set
-	tab   tab
 	link  *link
 }
 
@@ -73,7 +77,9 @@ func newShaper(g *Group, key string) *shaper {
 // unlock frees mu, and then delivers the events that arose under it.
 func (s *shaper) unlock() {
 	events := s.events
-	s.events = nil
+	if events != nil {
+		s.events = nil
+	}
 	s.mu.Unlock()
 	for _, e := range events {
 		s.cfg.Observe(e)
