@@ -115,11 +115,31 @@ func TestRandomRefusalsDoNotSpiralDown(t *testing.T) {
 			cfg.Limits = []quota.Limit{quota.PerSecond(40)}
 			load := simLoad(t, 16, "/", simReplicas(t, cfg, replicas)...)
 			time.Sleep(3 * time.Minute)
-			if n := load.during(2 * time.Minute); n < 40*120/4 {
-				t.Errorf("%d calls in 2 minutes, under a quarter of the limit", n)
+			if n := load.during(4 * time.Minute); n < 40*240*2/5 {
+				t.Errorf("%d calls in 4 minutes, under 40%% of the limit", n)
 			}
 		})
 	}
+}
+
+// Holding the pace up against stray refusals must not run into the real limit.
+func TestRandomRefusalsDoNotHideALimit(t *testing.T) {
+	simFleets(t, "one in 100", func(t *testing.T, cfg weir.Config, replicas int) {
+		api := simAPI(t, weirtest.Rule{Limit: 40, Window: time.Second, Algorithm: weirtest.TokenBucket})
+		dice := rand.New(rand.NewPCG(1, 2))
+		var overLimit atomic.Int64
+		cfg.Base = &simServer{latency: 40 * time.Millisecond, answer: func(*http.Request, http.Header) int {
+			if api.Take(1) == 0 {
+				overLimit.Add(1)
+				return http.StatusTooManyRequests
+			}
+			return simRefuseIf(dice.IntN(100) == 0)
+		}}
+		n := simLoad(t, 16, "/", simReplicas(t, cfg, replicas)...).during(5 * time.Minute)
+		if over := overLimit.Load(); n < 40*300/2 || over > n/40 {
+			t.Errorf("%d calls in 5 minutes and %d requests over the limit; want half of the limit, and 1 in 40 at most", n, over)
+		}
+	})
 }
 
 func TestBurstOfRefusalsCutsThePaceOnce(t *testing.T) {

@@ -3,33 +3,55 @@ package policy
 // A Decline watches for cuts that bring no relief. A real limit gives the same
 // measure again and again. A server that refuses a share of calls whatever
 // their rate gives a lower one each time, and would be followed down to nothing.
+// So the pace is held up, while that gets more calls through and refusals come
+// hardly more often than they did on the way down.
 type Decline struct {
 	Cycles int     `json:"cycles"` // in a row that ended early
-	From   float64 `json:"from"`   // the third of their measures; the first are often wild
-	To     float64 `json:"to"`     // the last
+	From   float64 `json:"from"`   // the third of their measures, as the first are often wild; a hold raises it
+	To     float64 `json:"to"`     // the last before the hold
+
+	// Calls were accepted, and Rounds refused, on the way down.
+	Calls  float64 `json:"calls"`
+	Rounds float64 `json:"rounds"`
+
 	Held   int     `json:"held"`   // cycles for which the pace is still kept up
+	Credit float64 `json:"credit"` // rounds of refusal that the hold can still bear
 }
 
-const futileCycles, heldCycles = 6, 40
+const (
+	futileCycles, heldCycles = 6, 40
+	firstCredit, mostCredit  = 4, 6
+)
+
+// refused counts a round of refusal.
+func (d *Decline) refused() {
+	if d.Held == 0 {
+		d.Rounds++
+	} else if d.Credit--; d.Credit <= 0 {
+		*d = Decline{} // this is a limit after all
+	}
+}
 
 // floor takes in a cycle's measure, and returns the least pace for the next.
+// After a hold that has run its course, one low measure starts another.
 func (d *Decline) floor(measured, accepted float64) float64 {
 	switch d.Cycles++; {
 	case d.Held > 0:
-		d.Cycles = 0
-		if d.Held--; measured < 1.2*d.To {
-			// Going faster gained nothing, so this looks like a limit after all.
-			d.Held = max(d.Held-heldCycles/2, 0)
+		if d.Held--; measured >= 1.2*d.To {
+			tolerated := min(1.5*d.Rounds/max(d.Calls, 1), 0.1) // rounds for each call
+			d.From, d.Credit = max(d.From, measured), min(d.Credit+tolerated*accepted, mostCredit)
 		}
 	case accepted >= 0.9*longCycle:
 		*d = Decline{}
 	case d.Cycles == 3:
-		d.From = measured
-	case d.Cycles >= futileCycles && measured < 0.7*d.From:
-		d.To, d.Held = measured, heldCycles
+		*d = Decline{Cycles: d.Cycles, From: measured}
+	default:
+		if d.Calls += accepted; d.Cycles >= futileCycles && measured < 0.7*d.From {
+			d.From, d.To, d.Held, d.Credit = 1.5*d.From, measured, heldCycles, firstCredit
+		}
 	}
 	if d.Held == 0 {
 		return 0
 	}
-	return 2 * d.From
+	return 1.2 * d.From
 }

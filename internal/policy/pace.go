@@ -100,6 +100,7 @@ func (p *Pace) Refused(r Refusal, pause Micros, probing bool) Micros {
 		p.Accepted = r.Accepted
 	}
 	accepted := r.Accepted - p.Accepted
+	p.Decline.refused()
 	switch {
 	case p.Rate == 0:
 		if p.guess(r); r.Limit == 0 {
@@ -150,7 +151,7 @@ func (p *Pace) refusedAgain(r Refusal) {
 	case p.Across > 0 && p.long(r.Now-p.From):
 		p.Rate, p.Measured, p.Accepted = p.Across, p.Across, r.Accepted
 		p.Calls, p.Time, p.Across, p.Windowed = shortCycle, store.Minute, 0, true
-	case p.long(r.Now - p.From):
+	case p.long(r.Now-p.From) || p.Decline.Held > 0:
 	case p.Measured == 0 || p.Calls < trialCycle && !p.Windowed:
 		p.Rate = max(p.Rate/2, min(p.Rate, 1))
 	}
