@@ -37,10 +37,7 @@ func (d *Decline) refused() {
 func (d *Decline) floor(measured, accepted float64) float64 {
 	switch d.Cycles++; {
 	case d.Held > 0:
-		if d.Held--; measured >= 1.2*d.To {
-			tolerated := min(1.5*d.Rounds/max(d.Calls, 1), 0.1) // rounds for each call
-			d.From, d.Credit = max(d.From, measured), min(d.Credit+tolerated*accepted, mostCredit)
-		}
+		d.judge(measured, accepted)
 	case accepted >= 0.9*longCycle:
 		*d = Decline{}
 	case d.Cycles == 3:
@@ -54,4 +51,19 @@ func (d *Decline) floor(measured, accepted float64) float64 {
 		return 0
 	}
 	return 1.2 * d.From
+}
+
+// judge takes in a cycle at the held pace.
+func (d *Decline) judge(measured, accepted float64) {
+	run := max(d.Calls, 1) / max(d.Rounds, 1) // calls between refusals, as it was
+	switch d.Held--; {
+	case measured >= 1.2*d.To:
+		d.From, d.Credit = max(d.From, measured), min(d.Credit+accepted/max(run/1.5, 10), mostCredit)
+	case accepted >= shortCycle:
+		// Going faster gained nothing. A window gives itself away only so, since
+		// it accepts as many calls between refusals at any pace.
+		if d.Held -= heldCycles / 2; d.Held <= 0 {
+			*d = Decline{}
+		}
+	}
 }
