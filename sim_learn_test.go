@@ -142,6 +142,26 @@ func TestRandomRefusalsDoNotHideALimit(t *testing.T) {
 	})
 }
 
+// A stray refusal falls anywhere in a window, and must not pass for its start.
+func TestRandomRefusalsDoNotShrinkAWindow(t *testing.T) {
+	simFleets(t, "one in 50", func(t *testing.T, cfg weir.Config, replicas int) {
+		const perMinute, minutes = 300, 20
+		dice, start, used := rand.New(rand.NewPCG(1, 2)), time.Now(), map[time.Duration]int{}
+		cfg.Base = &simServer{latency: 40 * time.Millisecond, answer: func(_ *http.Request, reply http.Header) int {
+			now := time.Since(start)
+			if used[now/time.Minute]++; used[now/time.Minute] > perMinute {
+				reply.Set("Retry-After", strconv.Itoa(60-int(now.Seconds())%60))
+				return http.StatusTooManyRequests
+			}
+			return simRefuseIf(dice.IntN(50) == 0)
+		}}
+		n := simLoad(t, 16, "/", simReplicas(t, cfg, replicas)...).during(minutes * time.Minute)
+		if n < perMinute*minutes*2/3 {
+			t.Errorf("%d calls in %d minutes, under two thirds of the limit", n, minutes)
+		}
+	})
+}
+
 func TestBurstOfRefusalsCutsThePaceOnce(t *testing.T) {
 	simFleets(t, "50 at once", func(t *testing.T, cfg weir.Config, replicas int) {
 		var refusals, cuts atomic.Int64

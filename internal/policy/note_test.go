@@ -11,7 +11,7 @@ import (
 const (
 	storedKeyNote = `{"v":1,"state":{"circuit":{"until":9,"cooldown":5},"paused":7}}`
 	storedNote    = `{"v":1,"state":{"backoff":{"round":3,"strikes":2,"since":11,"accepted":40},
-		"pace":{"rate":20,"measured":19,"from":12,"anchor":43,"accepted":41,"start":13,"seq":44,"calls":400,"time":6,
+		"pace":{"rate":20,"measured":19,"from":12,"anchor":43,"accepted":41,"since":10,"before":39,"start":13,"seq":44,"calls":400,"time":6,
 			"across":18,"windowed":true,"decline":{"cycles":4,"from":30,"to":21,"calls":70,"rounds":5,"held":8,"credit":2.5}},
 		"circuit":{"until":14,"cooldown":15},
 		"budgets":[{"name":"search","unit":"tokens","window":60,"size":31,"limit":32,"route":[1,2,3,4,5,6],"depth":1}]}}`
@@ -25,7 +25,7 @@ func TestFirstFormatIsReadWhole(t *testing.T) {
 	checkStored(t, storedNote, Note{
 		Backoff: Backoff{Round: 3, Strikes: 2, Since: 11, Accepted: 40},
 		Pace: Pace{
-			Rate: 20, Measured: 19, From: 12, Anchor: 43, Accepted: 41, Start: 13, Seq: 44, Calls: 400, Time: 6,
+			Rate: 20, Measured: 19, From: 12, Anchor: 43, Accepted: 41, Since: 10, Before: 39, Start: 13, Seq: 44, Calls: 400, Time: 6,
 			Across: 18, Windowed: true, Decline: Decline{Cycles: 4, From: 30, To: 21, Calls: 70, Rounds: 5, Held: 8, Credit: 2.5},
 		},
 		Circuit: Circuit{Until: 14, Cooldown: 15},

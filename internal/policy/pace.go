@@ -21,6 +21,9 @@ type Pace struct {
 	From     Micros  `json:"from"`
 	Anchor   float64 `json:"anchor"` // that refusal's Seq
 	Accepted float64 `json:"accepted"`
+	// Since and Before are From and Accepted as of the last refusal with a wait.
+	Since  Micros  `json:"since,omitzero"`
+	Before float64 `json:"before,omitzero"`
 
 	// The cycle runs from when sending resumed, and is planned to last for
 	// both Calls and Time.
@@ -106,6 +109,8 @@ func (p *Pace) Refused(r Refusal, pause Micros, probing bool) Micros {
 		if p.guess(r); r.Limit == 0 {
 			pause = max(pause, 2*firstPause)
 		}
+	case r.Wait > store.Second && p.From != p.Since:
+		p.windowSpent(r, probing)
 	case !p.measurable(r, accepted):
 		p.refusedAgain(r)
 	case p.long(p.Start-p.From) && !p.Windowed:
@@ -157,11 +162,29 @@ func (p *Pace) refusedAgain(r Refusal) {
 	}
 }
 
+// windowSpent takes in a long wait that follows a bare refusal. That one came
+// partway through the window, so a measure from it would miss most of the calls.
+func (p *Pace) windowSpent(r Refusal, probing bool) {
+	rate := p.Rate / 2
+	if p.Since > 0 {
+		rate = max(rate, perSecond(r.Accepted-p.Before, r.At+r.Wait-p.Since))
+	}
+	if !probing {
+		rate = min(rate, p.Rate)
+	}
+	p.Rate, p.Measured, p.Across, p.Decline = rate, rate, 0, Decline{}
+	p.anchor(r)
+}
+
 // long reports whether d is more than the pace itself could explain.
 func (p *Pace) long(d Micros) bool { return d > max(3*store.Second, 4*store.Second/Micros(p.Rate)) }
 
 // anchor starts the next measure.
-func (p *Pace) anchor(r Refusal) { p.From, p.Anchor, p.Accepted = r.At+r.Wait, r.Seq, r.Accepted }
+func (p *Pace) anchor(r Refusal) {
+	if p.From, p.Anchor, p.Accepted = r.At+r.Wait, r.Seq, r.Accepted; r.Wait > 0 {
+		p.Since, p.Before = p.From, p.Accepted
+	}
+}
 
 // guess sets a pace from one refusal. Too high is the cheaper mistake, since
 // the next refusal then comes soon and brings a measure.
