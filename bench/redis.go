@@ -140,7 +140,7 @@ func reportSharing(t *testing.T, s *suite) {
 
 	length = s.length(10 * time.Second)
 	stated := standardFleet
-	stated.server = newStatingAPI(t, weirtest.Config{MinLatency: 20 * time.Millisecond, MaxLatency: 60 * time.Millisecond})
+	stated.server = newStatingAPI(t, time.Hour, weirtest.Config{MinLatency: 20 * time.Millisecond, MaxLatency: 60 * time.Millisecond})
 	name, spells = "the same, replies state a budget", []spell{stated.run(t, length)}
 	usedRow()
 	scriptsRow(1)
@@ -174,8 +174,8 @@ func reportSharing(t *testing.T, s *suite) {
 }
 
 // newStatingAPI returns a server whose every reply states an ample budget.
-func newStatingAPI(t *testing.T, cfg weirtest.Config) *weirtest.API {
-	cfg.Rules = []weirtest.Rule{{Limit: 100_000_000, Window: time.Hour, Dialect: weirtest.XRateLimitEpoch}}
+func newStatingAPI(t *testing.T, window time.Duration, cfg weirtest.Config) *weirtest.API {
+	cfg.Rules = []weirtest.Rule{{Limit: 100_000_000, Window: window, Dialect: weirtest.XRateLimitEpoch}}
 	cfg.LogSize = -1
 	api, err := weirtest.New(cfg)
 	must(t, err)
@@ -224,7 +224,7 @@ func reportSizing(t *testing.T, s *suite) {
 	}{
 		{"one limit", []quota.Limit{quota.PerSecond(100)}, noop},
 		{"two limits", []quota.Limit{quota.PerSecond(100), quota.PerDay(50_000)}, noop},
-		{"one limit and a stated budget", []quota.Limit{quota.PerSecond(100)}, newStatingAPI(t, weirtest.Config{})},
+		{"one limit and a stated budget", []quota.Limit{quota.PerSecond(100)}, newStatingAPI(t, time.Hour, weirtest.Config{})},
 	} {
 		t.Run("sizing", func(t *testing.T) {
 			server := redistest.Start(t)

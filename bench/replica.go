@@ -61,7 +61,7 @@ func runReplica(in io.Reader, out io.Writer) error {
 	}
 	transport, err := weir.New(weir.Config{
 		Base:   &http.Transport{MaxIdleConnsPerHost: replicaCallers},
-		Limits: []quota.Limit{quota.PerSecond(20), quota.PerHour(100_000), {Count: 8, Algorithm: quota.Concurrent}},
+		Limits: []quota.Limit{quota.PerSecond(20), {Count: 2000, Period: soakWindow}, {Count: 8, Algorithm: quota.Concurrent}},
 		Key:    func(req *http.Request) string { return req.URL.Path },
 		Store:  store,
 	})

@@ -19,15 +19,18 @@ const (
 	soakReplicas = 4
 	soakSamples  = 40
 
+	// soakWindow is the longest period of a limit or budget. A key is kept until
+	// those have refilled, so with an hour, memory would rise for over an hour.
+	soakWindow = time.Minute
 	// forgotten is a time by which both weir and Redis have dropped an idle key.
-	forgotten = 16 * time.Minute
+	forgotten = soakWindow + 15*time.Minute
 )
 
 func runSoak(t *testing.T, s *suite) {
 	needRedis(t)
 	length := s.length(s.soak)
 	server := redistest.Start(t)
-	api := httptest.NewServer(newStatingAPI(t, weirtest.Config{MaxLatency: 40 * time.Millisecond, Handler: http.HandlerFunc(misbehave)}))
+	api := httptest.NewServer(newStatingAPI(t, soakWindow, weirtest.Config{MaxLatency: 40 * time.Millisecond, Handler: http.HandlerFunc(misbehave)}))
 	t.Cleanup(api.Close)
 
 	// Memory must rise while the first keys are still remembered, so only a long
