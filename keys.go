@@ -32,7 +32,8 @@ func ByHost(req *http.Request) string {
 // isPlainHost reports whether host is a name in lower case with nothing to trim.
 func isPlainHost(host string) bool {
 	for i := range len(host) {
-		if c := host[i]; c-'a' > 'z'-'a' && c-'-' > '9'-'-' {
+		c := host[i]
+		if plain := 'a' <= c && c <= 'z' || '0' <= c && c <= '9' || c == '.' || c == '-'; !plain {
 			return false
 		}
 	}
